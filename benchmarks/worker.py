@@ -1,0 +1,86 @@
+"""Time one solver in a process of its own.
+
+    python -m benchmarks.worker FOLDER SOLVER TOL MODE CALLS
+
+Prints the seconds of each call and the peak memory above the data as JSON, and writes the
+nonzero coefficients to FOLDER/nonzeros.
+"""
+
+import importlib
+import json
+import multiprocessing
+import os
+import re
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from benchmarks import peers
+from benchmarks.workloads import Data
+
+CORES = os.sched_getaffinity(0)
+_solve_one: Callable[[int], Any]
+
+
+def _forked(problem: int) -> Any:
+    return sparse.coo_array(_solve_one(problem))
+
+
+def _peer(data: Data, name: str, tol: float, mode: str) -> Callable[[], Any]:
+    global _solve_one
+    importlib.import_module(name.split("_")[0])
+    # Importing adelie pins this process, and its children, to one core.
+    os.sched_setaffinity(0, CORES)
+    threads = len(CORES) if mode == "threads" else 1
+    solve = getattr(peers, name)
+    _solve_one = lambda i: solve(data.design(i), data.y[i], data.r[i], tol, threads)  # noqa: E731
+    problems = range(len(data.y))
+    if mode == "processes":
+        pool = multiprocessing.get_context("fork").Pool(len(CORES))
+        return lambda: pool.map(_forked, problems)
+    return lambda: [_solve_one(i) for i in problems]
+
+
+def _ours(data: Data, tol: float, order: str) -> Callable[[], Any]:
+    import wlasso_jax as wl
+
+    X, y, r = (np.asarray(np.squeeze(a), order=order) for a in (data.X, data.y, data.r))
+    solve = wl.fit if r.ndim == 0 else wl.path
+    return lambda: solve(X, y, r, tol=tol)
+
+
+def _megabytes(field: str) -> float:
+    return int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
+
+
+def main(folder: Path, name: str, tol: float, mode: str, calls: int) -> None:
+    data = Data.load(folder)
+    ours = name == "wlasso_jax"
+    call = _ours(data, tol, mode) if ours else _peer(data, name, tol, mode)
+    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak, VmHWM.
+    before = _megabytes("VmRSS")
+    seconds = []
+    for _ in range(calls):
+        start = time.perf_counter()
+        result = call()
+        seconds.append(time.perf_counter() - start)
+    megabytes = _megabytes("VmHWM") - before
+    if os.sched_getaffinity(0) != CORES:
+        raise RuntimeError(f"{name} did not keep all the cores")
+
+    rows = []
+    for problem, path in enumerate(result.coef.reshape(*data.r.shape, -1) if ours else result):
+        entries = sparse.coo_array(path)
+        rows.append(np.c_[np.full(entries.nnz, problem), entries.row, entries.col, entries.data])
+    np.concatenate(rows).tofile(folder / "nonzeros")
+    print(json.dumps({"seconds": seconds, "megabytes": megabytes}))
+
+
+if __name__ == "__main__":
+    folder, name, tol, mode, calls = sys.argv[1:]
+    main(Path(folder), name, float(tol), mode, int(calls))

@@ -1,0 +1,99 @@
+"""The benchmark problems, and the accuracy measure that every solver is held to."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Workload:
+    """AR(rho) Gaussian columns with k standard normal effects and a signal-to-noise ratio of 3."""
+
+    n: int
+    m: int
+    rho: float
+    k: int
+    n_r: int
+    r_min_ratio: float
+    goal: float
+    responses: int = 1
+    designs: int = 1
+
+    def scaled(self, factor: float) -> "Workload":
+        """The same workload with `factor` times the rows and columns."""
+        m = max(8, round(self.m * factor))
+        return replace(self, n=max(8, round(self.n * factor)), m=m, k=min(self.k, m // 2))
+
+
+WORKLOADS = {
+    "wide": Workload(1_000, 100_000, 0.5, 50, 100, 0.05, goal=5),
+    "deep": Workload(1_000, 100_000, 0.5, 50, 100, 0.01, goal=8),
+    "correlated": Workload(500, 20_000, 0.95, 30, 100, 0.02, goal=4),
+    "small": Workload(100, 5_000, 0.5, 10, 100, 0.01, goal=2),
+    "tall": Workload(10_000, 5_000, 0.5, 200, 100, 0.01, goal=3),
+    "single": Workload(1_000, 400_000, 0.5, 30, 1, 0.2, goal=2),
+    "responses": Workload(1_000, 20_000, 0.5, 20, 20, 0.15, goal=10, responses=64),
+    "replicates": Workload(200, 2_000, 0.5, 10, 20, 0.15, goal=2, designs=256),
+}
+
+
+@dataclass(frozen=True)
+class Data:
+    """X (designs, n, M), y (problems, n) and r (problems, L). X and y are centred."""
+
+    X: np.ndarray
+    y: np.ndarray
+    r: np.ndarray
+
+    def design(self, problem: int) -> np.ndarray:
+        return self.X[problem % len(self.X)]
+
+    def save(self, folder: Path) -> None:
+        """Write raw column-major matrices, which both NumPy and R read."""
+        self.X.swapaxes(1, 2).tofile(folder / "X")
+        self.y.tofile(folder / "y")
+        self.r.tofile(folder / "r")
+        np.savetxt(folder / "shape", [*self.X.shape, *self.r.shape], fmt="%d")
+
+    @classmethod
+    def load(cls, folder: Path) -> "Data":
+        designs, n, m, problems, n_r = np.loadtxt(folder / "shape", dtype=int)
+        return cls(
+            np.fromfile(folder / "X").reshape(designs, m, n).swapaxes(1, 2),
+            np.fromfile(folder / "y").reshape(problems, n),
+            np.fromfile(folder / "r").reshape(problems, n_r),
+        )
+
+
+def generate(work: Workload, seed: int) -> Data:
+    rng = np.random.default_rng(seed)
+    columns = rng.standard_normal((work.designs, work.m, work.n))
+    for j in range(1, work.m):
+        columns[:, j] = work.rho * columns[:, j - 1] + np.sqrt(1 - work.rho**2) * columns[:, j]
+    columns -= columns.mean(-1, keepdims=True)
+    columns /= np.sqrt(np.einsum("dmn,dmn->dm", columns, columns) / work.n)[..., None]
+
+    ratios = np.geomspace(work.r_min_ratio, 1, work.n_r)[::-1]
+    responses, grids = [], []
+    for design in columns:
+        for _ in range(work.responses):
+            signal = rng.standard_normal(work.k) @ design[rng.choice(work.m, work.k, replace=False)]
+            y = signal + rng.standard_normal(work.n) * signal.std() / np.sqrt(3)
+            y -= y.mean()
+            responses.append(y)
+            grids.append(ratios * np.abs(design @ y).max() / work.n)
+    return Data(columns.swapaxes(1, 2), np.array(responses), np.array(grids))
+
+
+def violation(data: Data, nonzeros: np.ndarray) -> float:
+    """The worst relative KKT violation, given rows of (problem, grid index, column, value)."""
+    worst = []
+    for problem, (y, r) in enumerate(zip(data.y, data.r, strict=True)):
+        X = data.design(problem)
+        _, step, column, value = nonzeros[nonzeros[:, 0] == problem].T
+        coef = np.zeros((len(r), X.shape[1]))
+        coef[step.astype(int), column.astype(int)] = value
+        g = (y - coef @ X.T) @ X / (len(y) * r[:, None])
+        worst.append(np.where(coef == 0, np.abs(g) - 1, np.abs(g - np.sign(coef))).max())
+    return float(np.max([0, *worst]))

@@ -1,0 +1,23 @@
+"""The weighted Lasso of Bunea (2008) in JAX, certified on all M columns."""
+
+from wlasso_jax._check import KKTCheck, check_kkt
+from wlasso_jax._fit import fit, path, r_max
+from wlasso_jax._result import Fit, load
+from wlasso_jax._status import ConvergenceWarning, Status
+from wlasso_jax._witness import Witness, witness
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ConvergenceWarning",
+    "Fit",
+    "KKTCheck",
+    "Status",
+    "Witness",
+    "check_kkt",
+    "fit",
+    "load",
+    "path",
+    "r_max",
+    "witness",
+]

@@ -1,0 +1,160 @@
+"""What every public function does with its arguments before and after its own task."""
+
+from collections.abc import Mapping
+from typing import Any, TypedDict
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from wlasso_jax._batch import Chunk, Task, run_eagerly, run_traced
+from wlasso_jax._inputs import Arguments, count, working_dtype
+from wlasso_jax._jax import is_traced, read_only
+from wlasso_jax._layout import Operands
+from wlasso_jax._progress import Report, reporting
+from wlasso_jax._solver.plan import Plan
+from wlasso_jax._solver.problem import Model
+from wlasso_jax._solver.solution import Limits
+
+MAX_ITER = 100_000
+# How many trailing axes of each argument are not batch axes.
+_CORE_AXES = {"X": 2, "covariates": 2, "r": 0, "tol": 0, "max_iter": 0}
+
+
+class ModelKeywords(TypedDict, total=False):
+    intercept: bool
+    covariates: ArrayLike | None
+    sample_weight: ArrayLike | None
+    penalty_factor: ArrayLike | None
+    standardize: bool
+
+
+class CheckKeywords(ModelKeywords, total=False):
+    tol: ArrayLike | None
+    progress: bool | Report | None
+    device: Any
+
+
+class SolverKeywords(CheckKeywords, total=False):
+    max_iter: int
+    max_active: int | None
+
+
+def batch_shape(name: str, array: Any) -> tuple[int, ...]:
+    return array.shape[: array.ndim - _CORE_AXES.get(name, 1)]
+
+
+def limits(chunk: Chunk, exact: bool = False) -> Limits:
+    tol = chunk.per_problem["tol"]
+    # The rest of `tol` is left for the round-off that the certificate charges.
+    return Limits(tol, tol * (0 if exact else 0.25), chunk.per_problem["max_iter"], chunk.single)
+
+
+def _device(X: Any, device: Any) -> Any:
+    if device is None and isinstance(X, jax.Array):
+        return min(X.devices(), key=lambda d: d.id)
+    device = device or jax.config.jax_default_device
+    if isinstance(device, jax.Device):
+        return device
+    try:
+        return jax.local_devices(backend=device)[0]
+    except RuntimeError as error:
+        raise ValueError(f"device is {device!r}, which JAX does not offer: {error}") from None
+
+
+class Call:
+    """One call of a public function. Its arguments are checked here and kept under their names."""
+
+    def __init__(
+        self, name: str, X: Any, y: Any, options: Mapping[str, Any], keywords: Any, *others: Any
+    ) -> None:
+        """`keywords` is the TypedDict of options, and `others` any further possible tracers."""
+        for key in options.keys() - keywords.__optional_keys__:
+            known = ", ".join(keywords.__annotations__)
+            raise TypeError(
+                f"{name}() got an unexpected keyword argument {key!r}. It takes {known}."
+            )
+        self.options = options
+        self.check = check = Arguments(X, is_traced(X, y, options, others))
+        self.dtype = working_dtype(check.X, check.traced)
+        model = options.keys() & ModelKeywords.__optional_keys__
+        self.model = check.model(y, **{key: options[key] for key in model})
+
+        tol, max_iter = options.get("tol"), options.get("max_iter")
+        if tol is None:
+            tol = 1e-3 if self.dtype == np.float32 else 1e-6
+        if not isinstance(max_iter, jax.Array):
+            max_iter = MAX_ITER if max_iter is None else min(count("max_iter", max_iter), 2**30)
+        self.per_problem = {
+            "tol": self.real(check.positive("tol", tol)),
+            "max_iter": check.positive("max_iter", max_iter).astype(np.int32),
+        }
+        self.per_value: dict[str, Any] = {}
+
+    def real(self, array: Any) -> Any:
+        """As floats. An ordinary call keeps every digit, in case it has to finish in float64."""
+        if self.check.traced:
+            return jnp.asarray(array, self.dtype)
+        return array if array.dtype.kind == "f" else array.astype(np.float64)
+
+    @property
+    def data(self) -> dict[str, Any]:
+        """X and the model's arrays."""
+        arrays = {name: a for name, a in vars(self.model).items() if hasattr(a, "shape")}
+        return {"X": self.check.X} | arrays
+
+    def run(
+        self,
+        task: Task,
+        path: bool = False,
+    ) -> Any:
+        """Broadcast the arguments and run. On a `path`, only `per_value` has the last batch axis."""
+        named = self.data | self.per_problem | self.per_value
+        shapes = {
+            name: batch_shape(name, array) + (1,) * (path and name not in self.per_value)
+            for name, array in named.items()
+        }
+        try:
+            rank = len(np.broadcast_shapes(*shapes.values()))
+        except ValueError:
+            given = ", ".join(f"{name} {a.shape}" for name, a in named.items() if a.ndim)
+            raise ValueError(
+                f"The leading (batch) axes do not broadcast: {given}. Add axes of length 1 to "
+                "cross them" + ("." if path else ", or use `path` for many r on each problem.")
+            ) from None
+
+        def aligned(name: str) -> Any:
+            array, shape = named[name], shapes[name]
+            core = array.shape[len(batch_shape(name, array)) :]
+            return array.reshape((1,) * (rank - len(shape)) + shape + core)
+
+        arrays = {name: self.real(aligned(name)) for name in self.data if name != "X"}
+        operands = Operands(
+            Model(**vars(self.model) | arrays),
+            {name: aligned(name) for name in self.per_problem},
+            {name: aligned(name) for name in self.per_value},
+        )
+        max_active = self.options.get("max_active")
+        max_active = None if max_active is None else count("max_active", max_active)
+        if self.check.traced:
+            plan = Plan(True, jax.default_backend() == "cpu", max_active)
+            return run_traced(task, aligned("X"), operands, self.dtype, plan)
+
+        X = self.check.X
+        device = _device(X, self.options.get("device"))
+        plan = Plan(False, device.platform == "cpu", max_active)
+        with reporting(self.options.get("progress")) as report:
+            return run_eagerly(
+                task, X, shapes["X"] + X.shape[-2:], operands, self.dtype, plan, device, report
+            )
+
+    def deliver(self, result: Any) -> Any:
+        """NumPy results for NumPy input, and JAX results, on the device of X, for JAX input."""
+        X = self.check.X
+        if self.check.traced:
+            return result
+        if isinstance(X, jax.Array):
+            with jax.enable_x64(True):
+                return jax.device_put(result, _device(X, None))
+        return jax.tree.map(read_only, result)

@@ -1,0 +1,159 @@
+"""Dense matrices on the device."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from wlasso_jax._designs.base import Block, Moments
+from wlasso_jax._jax import einsum
+
+T = TypeVar("T")
+Sums = tuple[Array, ...]
+
+# A pass either confirms the moments or repairs the range, or gains nearly all digits of the mean.
+_MOST_PASSES = 4
+
+
+class Resident(ABC):
+    """A design that is one block, with moments that survive any offset and any scale."""
+
+    resident = True
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, int, int]: ...
+
+    @abstractmethod
+    def products(self, vectors: Array) -> Array: ...
+
+    @abstractmethod
+    def gather(self, index: Array, axis: int) -> Array:
+        """Rows (axis 1) or columns (axis 2) at index (D, k), each laid out as a row."""
+
+    @abstractmethod
+    def power_sums(self, weights: Array, shift: Array, gain: Array) -> Sums:
+        """Weighted sums of d, d^2 and |d| down each column, where d = (x - shift) * gain."""
+
+    def fold(self, step: Callable[[T, Block, Any], T], carry: T) -> T:
+        return step(carry, self, 0)
+
+    def columns(self, index: Array) -> Array:
+        return self.gather(index, 2)
+
+    def moments(self, weights: Array, centre: bool) -> Moments:
+        """One pass about a sample row, repeated only if it cancelled, overflowed or underflowed."""
+        limits = jnp.finfo(weights.dtype)
+        zeros = jnp.zeros((*weights.shape[:2], self.shape[2]), weights.dtype)
+
+        def one_pass(state: tuple[Array, ...]) -> tuple[Array, ...]:
+            shift, _, gain, _, passes = state
+            first, second, size = self.power_sums(weights, shift, gain)
+            first = first * centre
+            variance = jnp.maximum(second - first**2, 0)
+            cancelled = second > variance * float(limits.eps) ** -0.3
+            extreme = jnp.isinf(second) | ((size > 0) & (size < float(limits.tiny) ** 0.4))
+            scale = jnp.where(jnp.isfinite(size), jnp.sqrt(variance) / gain, jnp.nan)
+            new_gain = jnp.where(extreme, gain / size, gain)
+            return shift + first / gain, scale, new_gain, (cancelled | extreme).any(), passes + 1
+
+        shift = self.gather(weights.argmax(-1), 1) if centre else zeros
+        start = (shift, zeros, zeros + 1, jnp.array(True), jnp.int32(0))
+        mean, scale, *_ = lax.while_loop(lambda s: s[3] & (s[4] < _MOST_PASSES), one_pass, start)
+        return Moments(mean, scale)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Dense(Resident):
+    """`stored` is (D, n, M), or (D, M, n) if `transposed`, less `trim` unused entries in each row.
+
+    A single matrix needs no axis for D, which outside `jit` would cost a copy.
+    """
+
+    stored: Array
+    transposed: bool = field(default=False, metadata={"static": True})
+    trim: int = field(default=0, metadata={"static": True})
+
+    @property
+    def data(self) -> Array:
+        return self.stored.reshape(-1, *self.stored.shape[-2:])
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        count, major, minor = (1, *self.stored.shape)[-3:]
+        minor -= self.trim
+        return (count, minor, major) if self.transposed else (count, major, minor)
+
+    def products(self, vectors: Array) -> Array:
+        # Slicing the operand of a matrix product would copy it.
+        if self.transposed:
+            padded = jnp.pad(vectors, ((0, 0), (0, 0), (0, self.trim)))
+            return einsum("dvn,dmn->dvm", padded, self.data)
+        return einsum("dvn,dnm->dvm", vectors, self.data)[..., : self.shape[2]]
+
+    def gather(self, index: Array, axis: int) -> Array:
+        along_major = (axis == 2) == self.transposed
+
+        def one(matrix: Array, index: Array) -> Array:
+            if along_major:
+                return jnp.take(matrix, index, 0, mode="clip")
+            return jnp.take(matrix, index, 1, mode="clip").T
+
+        return jax.vmap(one)(self.data, index)[..., : self.shape[3 - axis]]
+
+    def power_sums(self, weights: Array, shift: Array, gain: Array) -> Sums:
+        rows, columns = (3, 2) if self.transposed else (2, 3)
+        x = self.data[:, None, :, : self.data.shape[2] - self.trim]
+        d = (x - jnp.expand_dims(shift, rows)) * jnp.expand_dims(gain, rows)
+        weighted = jnp.expand_dims(weights, columns) * d
+        zero = jnp.zeros((), d.dtype)
+        return lax.reduce(
+            (weighted, weighted * d, jnp.abs(weighted)),
+            (zero, zero, zero),
+            lambda a, b: tuple(map(jnp.add, a, b)),
+            (rows,),
+        )
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Joined(Resident):
+    """Two designs, one above the other (axis 1) or side by side (axis 2)."""
+
+    first: Resident
+    second: Resident
+    axis: int = field(metadata={"static": True})
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        count, n, m = self.first.shape
+        extra = self.second.shape[self.axis]
+        return (count, n + extra, m) if self.axis == 1 else (count, n, m + extra)
+
+    def products(self, vectors: Array) -> Array:
+        return self._sum_rows(lambda part, *args: part.products(*args), vectors)
+
+    def power_sums(self, weights: Array, shift: Array, gain: Array) -> Sums:
+        return self._sum_rows(lambda part, *args: part.power_sums(*args), weights, shift, gain)
+
+    def gather(self, index: Array, axis: int) -> Array:
+        if axis != self.axis:
+            parts = [self.first.gather(index, axis), self.second.gather(index, axis)]
+            return jnp.concatenate(parts, -1)
+        cut = self.first.shape[axis]
+        second = self.second.gather(index - cut, axis)
+        return jnp.where((index < cut)[..., None], self.first.gather(index, axis), second)
+
+    def _sum_rows(self, total: Callable[..., T], per_row: Array, *per_column: Array) -> T:
+        cut = self.first.shape[self.axis]
+        halves = (self.first, slice(cut)), (self.second, slice(cut, None))
+        if self.axis == 1:
+            sums = [total(part, per_row[..., at], *per_column) for part, at in halves]
+            return jax.tree.map(jnp.add, *sums)
+        sums = [total(part, per_row, *(a[..., at] for a in per_column)) for part, at in halves]
+        return jax.tree.map(lambda *pieces: jnp.concatenate(pieces, -1), *sums)

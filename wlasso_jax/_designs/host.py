@@ -1,0 +1,121 @@
+"""Arrays in host memory or on disk: shared with XLA where possible, and streamed otherwise."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax import Array
+
+from wlasso_jax._designs.base import Block, Design
+from wlasso_jax._designs.dense import Dense, Joined, Resident
+
+T = TypeVar("T")
+
+# XLA's CPU client shares a buffer only if it starts on this boundary. NumPy's rarely do.
+_ALIGNMENT = 64
+# Below this size a copy is quicker than the seams of a borrowed matrix.
+COPY_BYTES = 32 * 2**20
+_BLOCK_BYTES = {"cpu": 8 * 2**20, "gpu": 256 * 2**20}
+_FEWEST_BLOCK_COLUMNS = 64
+
+
+def _skip_to_boundary(array: np.ndarray) -> int:
+    return -array.ctypes.data % _ALIGNMENT // array.itemsize
+
+
+def _storage_order(X: np.ndarray) -> tuple[np.ndarray, bool]:
+    transposed = abs(X.strides[1]) < abs(X.strides[2])
+    return (X.swapaxes(1, 2) if transposed else X), transposed
+
+
+def upload(X: Any, dtype: np.dtype, device: Any) -> Dense:
+    """Copy X (D, n, M) to the device once, in the order in which it is stored."""
+    if isinstance(X, jax.Array):
+        return Dense(jax.device_put(X, device).astype(dtype))
+    stored, transposed = _storage_order(X)
+    spare = np.empty(stored.size + _ALIGNMENT, dtype)
+    aligned = spare[_skip_to_boundary(spare) :][: stored.size].reshape(stored.shape)
+    aligned[...] = stored
+    return Dense(jax.device_put(aligned, device), transposed)
+
+
+def borrow(X: np.ndarray, device: Any) -> Resident:
+    """Share the memory of a contiguous matrix X (1, n, M) with XLA, whatever its alignment.
+
+    Reading the buffer from its first aligned element shifts every stored row left by `skip`
+    places and loses the last row. Only those thin edges are copied.
+    """
+    stored, transposed = _storage_order(X)
+    _, major, minor = stored.shape
+    skip = _skip_to_boundary(stored)
+
+    def part(values: np.ndarray, trim: int = 0) -> Dense:
+        return Dense(jax.device_put(values, device), transposed, trim)
+
+    if skip == 0:
+        return part(stored)
+    shifted = stored.reshape(-1)[skip:][: (major - 1) * minor].reshape(1, major - 1, minor)
+    major_axis, minor_axis = (2, 1) if transposed else (1, 2)
+    body = Joined(part(stored[:, :-1, :skip]), part(shifted, skip), minor_axis)
+    return Joined(body, part(stored[:, -1:]), major_axis)
+
+
+@dataclass(frozen=True)
+class Streamed:
+    """Matrices (D, n, M) of any dtype and layout, converted one block of columns at a time."""
+
+    source: Any
+    dtype: np.dtype
+    device: Any
+    block_columns: int
+    resident = False
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.source.shape
+
+    def fold(self, step: Callable[[T, Block, Any], T], carry: T) -> T:
+        m, width = self.shape[2], min(self.block_columns, self.shape[2])
+        for start in range(0, m, width):
+            first = min(start, m - width)  # The last block overlaps, so all share one shape.
+            block = upload(self.source[..., first : first + width], self.dtype, self.device)
+            # The copy above overlaps the previous step. Waiting keeps blocks from piling up.
+            carry = step(jax.block_until_ready(carry), block, np.int32(first))
+        return carry
+
+    def columns(self, index: Array) -> Array:
+        wanted = np.minimum(np.asarray(index), self.shape[2] - 1)
+        rows = self.source[np.arange(len(wanted))[:, None], :, wanted]
+        return jax.device_put(rows.astype(self.dtype), self.device)
+
+
+def memory_budget(device: Any) -> int:
+    """Bytes that the problems in progress may use beside the design."""
+    stats = device.memory_stats()
+    return stats["bytes_limit"] // 4 if stats else 2**31
+
+
+def as_design(X: Any, dtype: np.dtype, device: Any) -> Design:
+    """The fastest design for X (D, n, M) or (n, M) that makes no large copy of it on the CPU."""
+    size = math.prod(X.shape) * dtype.itemsize
+    on_cpu = device.platform == "cpu"
+    if isinstance(X, jax.Array) and X.dtype == dtype and X.devices() == {device}:
+        return Dense(X)
+    if X.ndim == 2:
+        X = X[None]
+    if size <= COPY_BYTES:
+        return upload(X, dtype, device)
+    if isinstance(X, np.ndarray) and X.dtype == dtype:
+        stored, transposed = _storage_order(X)
+        if not on_cpu and size <= 2 * memory_budget(device):
+            return Dense(jax.device_put(stored, device), transposed)
+        plain = stored.flags.c_contiguous and stored.flags.aligned and not isinstance(X, np.memmap)
+        if on_cpu and plain and len(X) == 1 and min(X.shape[1:]) >= _ALIGNMENT:
+            return borrow(X, device)
+    elif not on_cpu and size <= memory_budget(device):
+        return upload(X, dtype, device)
+    block_bytes = _BLOCK_BYTES["cpu" if on_cpu else "gpu"]
+    return Streamed(X, dtype, device, max(_FEWEST_BLOCK_COLUMNS, block_bytes * X.shape[2] // size))

@@ -1,0 +1,73 @@
+"""Small JAX idioms that the whole package relies on."""
+
+from collections.abc import Callable
+from functools import partial
+from types import ModuleType
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+T = TypeVar("T")
+
+# On NVIDIA GPUs the default precision is TF32, far too coarse for a certificate.
+einsum = partial(jnp.einsum, precision="highest")
+matmul = partial(jnp.matmul, precision="highest")
+
+_probe = jax.jit(lambda: 0)
+
+
+def is_traced(*trees: Any) -> bool:
+    """Whether an argument is a tracer, or a `jit` is recording calls on constants."""
+    leaves = jax.tree.leaves(trees)
+    return any(isinstance(x, jax.core.Tracer) for x in (*leaves, _probe()))
+
+
+def namespace(array: Any) -> ModuleType:
+    """`jax.numpy` for JAX arrays and tracers, and `numpy` for anything else."""
+    return jnp if isinstance(array, jax.Array) else np
+
+
+def repeat(count: Array, body: Callable[[Any, T], T], carry: T) -> T:
+    """`lax.fori_loop` under a trace; otherwise a Python loop, whose body may read from the host."""
+    if isinstance(count, jax.core.Tracer):
+        return lax.fori_loop(jnp.zeros_like(count), count, body, carry)
+    for i in range(int(count)):
+        carry = body(np.int32(i), carry)
+    return carry
+
+
+def nan_to_inf(x: Array) -> Array:
+    """Make a NaN win every maximum. Before JAX 0.12, long reductions on the CPU drop it."""
+    return jnp.where(jnp.isnan(x), jnp.inf, x)
+
+
+def largest(x: Array) -> Array:
+    """The maximum of the last axis: at least 0, and infinite if it holds a NaN."""
+    return nan_to_inf(x).max(-1, initial=0)
+
+
+def take(values: Array, index: Array, fill: Any) -> Array:
+    """values (..., M) at index (..., k), with `fill` where the index is M or more."""
+    return jnp.take_along_axis(values, index, -1, mode="fill", fill_value=fill)
+
+
+def put(target: Array, index: Array, values: Any) -> Array:
+    """target (B, M, ...) with `values` at index (B, k), except where the index is M or more."""
+    return target.at[jnp.arange(len(target))[:, None], index].set(values, mode="drop")
+
+
+def positions(mask: Array, size: int) -> Array:
+    """The first `size` true positions in each row of mask (B, M), padded with M."""
+    batch, m = mask.shape
+    rank = jnp.where(mask, jnp.cumsum(mask, -1, dtype=jnp.int32) - 1, size)
+    return put(jnp.full((batch, size), m, jnp.int32), rank, jnp.arange(m, dtype=jnp.int32))
+
+
+def read_only(array: Any) -> Any:
+    """A NumPy array that cannot be changed, or a NumPy scalar if it has no axes."""
+    array = np.asarray(array)
+    array.flags.writeable = False
+    return array[()]

@@ -1,0 +1,176 @@
+"""The result of `fit` and `path`."""
+
+import contextlib
+import math
+import os
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import jax
+import numpy as np
+from jax.typing import ArrayLike
+
+from wlasso_jax._inputs import Arguments, require_finite_columns
+from wlasso_jax._jax import is_traced, matmul, namespace, read_only
+from wlasso_jax._sparse import densify
+from wlasso_jax._status import Status
+from wlasso_jax._storage import read_fields, write_fields
+
+# The most dense coefficients, or gathered entries of X, that `predict` holds at once.
+_PREDICT_ELEMENTS = 2**23
+
+
+def _static(**options: Any) -> Any:
+    return field(metadata={"static": True}, **options)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """Certified coefficients for a batch of problems: an immutable pytree.
+
+    Every array starts with the batch axes `shape`, the last of which is r for a path.
+    Index a Fit to take part of the batch: `path[-1]` is the fit at the last tuning value.
+
+    Attributes:
+        indices, values: The coefficients in sparse form, (..., k). A value of 0 is padding.
+        intercept: (...), or 0 without an intercept.
+        covariate_coef: (..., q).
+        r: The tuning values, (...).
+        kkt: The largest violation of the optimality conditions over all M columns, (...).
+        gap: The duality gap over the null model's objective, (...).
+        status: Why each problem ended.
+        n_iter: FISTA steps plus pivots, (...).
+        n_columns: M.
+        is_path: Whether the last batch axis is a path's.
+        names, covariate_names: Column names, for a model made by the `wlasso` command.
+    """
+
+    indices: Any
+    values: Any
+    intercept: Any
+    covariate_coef: Any
+    r: Any
+    kkt: Any
+    gap: Any
+    status: Status
+    n_iter: Any
+    n_columns: int = _static()
+    is_path: bool = _static()
+    names: tuple[str, ...] | None = _static(default=None)
+    covariate_names: tuple[str, ...] | None = _static(default=None)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.r.shape
+
+    @property
+    def coef(self) -> Any:
+        """Dense coefficients on the scale of X, (..., M). NaN where a problem failed."""
+        with self._precision():
+            return densify(self.indices, self.values, self.n_columns)
+
+    @property
+    def support(self) -> Any:
+        """A mask of the selected columns, (..., M). Empty where a problem failed."""
+        with self._precision():
+            return densify(self.indices, abs(self.values) > 0, self.n_columns)
+
+    @property
+    def n_selected(self) -> Any:
+        with self._precision():
+            return (abs(self.values) > 0).sum(-1, dtype=np.int32)
+
+    @property
+    def converged(self) -> Any:
+        """Whether `kkt <= tol`."""
+        return self.status == Status.CONVERGED
+
+    def predict(self, X: ArrayLike, covariates: ArrayLike | None = None) -> Any:
+        """Fitted values for X (..., n, M): (..., n), or (..., L, n) for a path.
+
+        An ordinary call reads only the selected columns. Pass covariates if the fit had them.
+        """
+        check = Arguments(X, is_traced(self, X, covariates))
+        covariates = None if covariates is None else check.covariates(covariates)
+        q = 0 if covariates is None else covariates.shape[-1]
+        if (check.m, q) != (self.n_columns, self.covariate_coef.shape[-1]):
+            raise ValueError(
+                f"X has {check.m} columns and there are {q} covariates, but the fit has "
+                f"{self.n_columns} columns and {self.covariate_coef.shape[-1]} covariates."
+            )
+        on_device = check.traced or isinstance(check.X, jax.Array)
+        with self._precision():
+            xp = jax.numpy if on_device else np
+            fit = jax.tree.map(xp.asarray, self if self.is_path else self[..., None])
+            product = matmul if on_device else np.matmul
+            total = fit.intercept[..., None] + xp.zeros(check.n, fit.values.dtype)
+            if covariates is not None:
+                total = total + product(fit.covariate_coef, covariates.swapaxes(-1, -2))
+            for columns, coef in fit._blocks(check):
+                total = total + product(coef, columns.swapaxes(-1, -2))
+            return total if self.is_path else total[..., 0, :]
+
+    def _blocks(self, check: Arguments) -> Any:
+        """Blocks of columns of X that cover the support, each with its dense coefficients."""
+        X, rows = check.X, math.prod(self.shape)
+        if check.traced:
+            width = max(_PREDICT_ELEMENTS // rows, -(-check.m // 64))
+            for first in range(0, check.m, width):
+                columns = X[..., first : first + width]
+                yield columns, densify(self.indices - first, self.values, columns.shape[-1])
+            return
+        indices, xp = np.asarray(self.indices), namespace(self.values)
+        used = np.unique(indices[np.abs(np.asarray(self.values)) > 0])
+        place = xp.asarray(np.searchsorted(used, indices))
+        width = max(_PREDICT_ELEMENTS // max(rows, X.size // check.m), 64)
+        for first in range(0, max(len(used), 1), width):
+            wanted = used[first : first + width]
+            columns = X[..., wanted]
+            require_finite_columns(columns, wanted)
+            yield columns, densify(place - first, self.values, len(wanted))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write to exactly this path, whole or not at all. `wlasso_jax.load` reads it back."""
+        write_fields(vars(self), path)
+
+    def __getitem__(self, key: Any) -> "Fit":
+        key = key if isinstance(key, tuple) else (key,)
+        rank = len(self.shape)
+        if not any(part is Ellipsis for part in key):
+            key = (*key, ...)
+        with self._precision():
+            part = jax.tree.map(lambda a: a[*key, *[slice(None)] * (a.ndim - rank)], self)
+        # The path's axis survives unless the key picks one value from it, or adds an axis after it.
+        explicit = [k for k in key if k is not Ellipsis]
+        reaches_end = key[-1] is not Ellipsis or sum(k is not None for k in explicit) == rank
+        last = explicit[-1] if explicit and reaches_end else slice(None)
+        still_path = isinstance(last, slice) or np.ndim(last) > 0
+        return replace(part, is_path=self.is_path and still_path)
+
+    def _precision(self) -> contextlib.AbstractContextManager[Any]:
+        """Keeps float64 JAX arrays whole when `jax_enable_x64` is off."""
+        if isinstance(self.values, jax.Array) and self.values.dtype == np.float64:
+            if not is_traced(self):
+                return jax.enable_x64(True)
+        return contextlib.nullcontext()
+
+    def __repr__(self) -> str:
+        if not isinstance(self.r, np.generic | np.ndarray | jax.Array) or is_traced(self):
+            return f"Fit(M={self.n_columns}, abstract)"
+
+        def span(values: Any, style: str) -> str:
+            low, high = (format(f(np.asarray(values)), style) for f in (np.min, np.max))
+            return low if low == high else f"{low} to {high}"
+
+        return (
+            f"Fit({f'shape={self.shape}, ' if self.shape else ''}r={span(self.r, '.4g')}, "
+            f"selected={span(self.n_selected, ',')} of {self.n_columns:,}, "
+            f"kkt={np.asarray(self.kkt).max():.1e}, {self.status})"
+        )
+
+
+def load(path: str | os.PathLike[str]) -> Fit:
+    """Read what `Fit.save` wrote, as NumPy arrays. Loading never runs code from the file."""
+    fields = read_fields(path)
+    return jax.tree.map(read_only, Fit(**fields | {"status": Status(fields["status"])}))

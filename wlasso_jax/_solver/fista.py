@@ -1,0 +1,103 @@
+"""FISTA with weighted soft-thresholding, for all tuning values of a window at once.
+
+Each step is one product with the Gram matrix. The steps run in float32 on the *change* in the
+coefficients, and the gradient is refreshed in full precision between bursts, so the answer is as
+accurate as the data's dtype allows.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from wlasso_jax._jax import largest, matmul
+from wlasso_jax._solver.certificate import defect
+from wlasso_jax._solver.restricted import Restricted
+
+# How far one burst of float32 steps is trusted to reduce the defect.
+_BURST_GAIN = 1e-4
+
+
+def soft_threshold(u: Array, low: Array, high: Array) -> Array:
+    """S(u + d, t) - u for S(x, t) = sign(x) max(|x| - t, 0), given low = d - t, high = d + t.
+
+    Written as a change from u, it loses no digits when d nearly cancels t.
+    """
+    return jnp.clip(-u, low, high)
+
+
+class _Iterate(NamedTuple):
+    change: Array  # (W, K)
+    curved: Array  # (W, K): change @ gram
+    lookahead: Array  # (W, K): change, plus momentum
+    curved_lookahead: Array
+    age: Array  # (W, 1): steps since the last restart
+    lipschitz: Array  # (W, 1)
+    running: Array  # (W,)
+    steps: Array  # (W,)
+
+
+def _burst(
+    problem: Restricted, u: Array, g: Array, running: Array, steps: Array, budget: Array
+) -> tuple[Array, Array]:
+    t = problem.threshold
+    worst = largest(jnp.abs(defect(u, g - t, g + t)))[:, None]
+    goal = jnp.maximum(problem.accuracy, _BURST_GAIN * worst)
+    gram, start, low, high, goal = (
+        a.astype(jnp.float32) for a in (problem.gram, u, g - t, g + t, goal)
+    )
+
+    def dot(a: Array, b: Array) -> Array:
+        return (a * b).sum(-1, keepdims=True)
+
+    def step(s: _Iterate) -> _Iterate:
+        size = 1 / s.lipschitz
+        point = s.lookahead - size * s.curved_lookahead
+        change = soft_threshold(start, point + size * low, point + size * high)
+        curved = matmul(change, gram)
+
+        # Backtracking measures curvature along the step, so it adapts to the support alone.
+        move = change - s.lookahead
+        curvature = dot(move, curved - s.curved_lookahead) / dot(move, move)
+        too_long = curvature > s.lipschitz
+        taken = s.running[:, None] & ~too_long
+        age = jnp.where(dot(move, change - s.change) < 0, 0, s.age + 1)  # Adaptive restart.
+        momentum = age / (age + 3)
+
+        solved = (jnp.abs(defect(start + change, low - curved, high - curved)) <= goal).all(-1)
+        steps = s.steps + s.running
+        return _Iterate(
+            jnp.where(taken, change, s.change),
+            jnp.where(taken, curved, s.curved),
+            jnp.where(taken, change + momentum * (change - s.change), s.lookahead),
+            jnp.where(taken, curved + momentum * (curved - s.curved), s.curved_lookahead),
+            jnp.where(taken, age, s.age),
+            jnp.where(too_long, 1.2 * jnp.minimum(curvature, 8 * s.lipschitz), s.lipschitz),
+            s.running & ~(solved & taken[:, 0]) & (steps < budget),
+            steps,
+        )
+
+    zero = jnp.zeros_like(start)
+    first = _Iterate(zero, zero, zero, zero, zero[:, :1], zero[:, :1] + 1.5, running, steps)
+    last = lax.while_loop(lambda s: s.running.any(), step, first)
+    landed = jnp.where(start + last.change == 0, 0, u + last.change)
+    return jnp.where(running[:, None], landed, u), last.steps
+
+
+def fista(problem: Restricted, u: Array, g: Array, budget: Array) -> tuple[Array, Array, Array]:
+    """Improve u (W, K), whose gradient is g, in at most budget (W,) steps.
+
+    Returns the new coefficients, their gradient and the steps taken.
+    """
+
+    def running(u: Array, g: Array, steps: Array) -> Array:
+        return (largest(problem.excess(u, g)) > 1) & (steps < budget)
+
+    def refine(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        u, g, steps, active = state
+        u, steps = _burst(problem, u, g, active, steps, budget)
+        g = problem.gradient(u)
+        return u, g, steps, running(u, g, steps)
+
+    steps = jnp.zeros_like(budget)
+    return lax.while_loop(lambda s: s[3].any(), refine, (u, g, steps, running(u, g, steps)))[:3]

@@ -1,0 +1,67 @@
+"""Sizes that decide speed and memory, but never the answer."""
+
+from dataclasses import dataclass
+
+# Every size is compiled separately, so there are few. Large ones are closer, since work is K^2.
+_RUNGS = (32, 64, 128, 256, 512, 1024, 1536, 2048, 3072)
+TRACED_MAX_ACTIVE = 2048
+_CPU_SCAN_ELEMENTS = 2**21
+_CPU_DESIGN_ELEMENTS = 2**21
+_CPU_SHARING = 16
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How one call is carried out. Hashable, so that it can be a static argument of `jit`."""
+
+    traced: bool
+    on_cpu: bool
+    max_active: int | None
+
+    def capacity(self, n: int, m: int) -> int:
+        """The largest working set."""
+        limit = self.max_active or (min(2 * n, TRACED_MAX_ACTIVE) if self.traced else m)
+        if limit < m:
+            return limit
+        # Rounding up lets designs of similar width share compiled code.
+        return min(round_up(m), -(-m // 256) * 256)
+
+    def sizes(self, n: int, m: int, sharing: int) -> list[int]:
+        """Working-set sizes, ascending, when `sharing` problems share each scan."""
+        top = self.capacity(n, m)
+        # Start where the working set's Gram matrix costs a fraction of a scan.
+        size = round_up(min(int((n * m / sharing) ** 0.5 / 20), n, 512))
+        size = max(size, 64)
+        sizes = []
+        while size < top * (0.5 if self.traced else 0.8):
+            sizes.append(size)
+            size = round_up(4 * size if self.traced else size + 1)
+        return [*sizes, top]
+
+    def window(self, length: int, sharing: int) -> int:
+        """Tuning values in each round, out of `length`, when `sharing` problems share each scan."""
+        widest = max(5, 24 // sharing) if self.on_cpu else 32
+        return min(length, widest)
+
+    def chunk(
+        self, n: int, m: int, problems: int, length: int, extra: int, budget: int
+    ) -> tuple[int, int]:
+        """The most designs, and problems on each, to solve at once in `budget` array elements.
+
+        Each design has `problems` problems, of `length` values with `extra` elements of input.
+        """
+        size = min(self.capacity(n, m), 2 * n + 64)
+        scanned = self.window(length, problems) * m
+        each = 2 * scanned + 8 * m + size * (n + 4 * size) + length * (2 * size + extra)
+        most = budget // each
+        if self.on_cpu:  # Staying in cache matters more than width.
+            most = min(most, max(_CPU_SCAN_ELEMENTS // scanned, _CPU_SHARING))
+            designs = _CPU_DESIGN_ELEMENTS // (n * m)
+        else:
+            designs = budget // (n * m)
+        return min(most // problems, designs), most
+
+
+def round_up(size: int) -> int:
+    rung = next((rung for rung in _RUNGS if rung >= size), None)
+    return rung or 2 * round_up(-(-size // 2))

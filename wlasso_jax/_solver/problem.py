@@ -1,0 +1,218 @@
+"""The user's model, restated as a plain Lasso on unit-norm columns.
+
+Rows are multiplied by the root of their weight, the intercept and covariates are projected out,
+and the response is divided by the norm `unit` of what remains. With u_j = s_j b_j / unit:
+
+    minimise  |y - sum_j u_j x_j|^2  +  2 (r / unit) sum_j penalty_j |u_j|
+
+The design itself is never rewritten: columns are transformed as they are gathered.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from wlasso_jax._designs import Block, Design, Moments, compiled
+from wlasso_jax._jax import einsum, largest, positions, repeat, take
+
+T = TypeVar("T")
+
+_GATHER_COLUMNS = 128
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Model:
+    """Everything that defines a problem apart from X and r. Absent arrays are None."""
+
+    y: Any
+    sample_weight: Any
+    covariates: Any
+    penalty_factor: Any
+    intercept: bool = field(metadata={"static": True})
+    standardize: bool = field(metadata={"static": True})
+    # Whether some penalty factor is, or under a trace may be, zero.
+    has_free: bool = field(metadata={"static": True})
+
+
+class Nuisance(NamedTuple):
+    """The intercept and the covariates, in that order along each axis of length 1 + q."""
+
+    columns: Array  # (B, 1 + q, n), of unit norm or zero
+    basis: Array  # (B, 1 + q, n), orthonormal or zero, with the same span
+    from_basis: Array  # (B, 1 + q, 1 + q), coordinates in the basis to multiples of the columns
+    mean: Array  # (B, q)
+    inverse_scale: Array  # (B, q)
+
+    def split(self, vectors: Array) -> tuple[Array, Array]:
+        """vectors (B, k, n) as a remainder, and coordinates (B, k, 1 + q) in the basis."""
+        loadings = einsum("bkn,bqn->bkq", vectors, self.basis)
+        if self.basis.shape[1] == 1:  # An outer product fuses where a matrix product does not.
+            return vectors - loadings * self.basis, loadings
+        return vectors - einsum("bkq,bqn->bkn", loadings, self.basis), loadings
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Problem:
+    root_weight: Array  # (B, n)
+    nuisance: Nuisance
+    y: Array  # (B, n), of unit norm or zero
+    y_mean: Array  # (B,)
+    y_loadings: Array  # (B, 1 + q)
+    unit: Array  # (B,)
+    mean: Array  # (B, M)
+    inverse_scale: Array  # (B, M), 0 for an inert column
+    penalty: Array  # (B, M), 0 for a free column, infinite for an inert or excluded one
+    offset: Array  # (B,), the largest |mean| / scale among columns that are not `far`
+    far: Array | None  # (B, M), columns whose mean is so large that they must be centred first
+    valid: Array  # (B,)
+    has_free: bool = field(metadata={"static": True})
+
+
+def _reciprocal(x: Array) -> Array:
+    return jnp.where(x > 0, 1 / x, 0)
+
+
+def _standardise(values: Array, weight: Array, centre: bool) -> tuple[Array, Array, Array]:
+    """values (B, k, n) at unit weighted norm, with their means and scales (B, k)."""
+    mean = jnp.zeros(values.shape[:2], values.dtype)
+    if centre:
+        # Subtracting a sample first makes a constant exactly zero.
+        sample = jnp.take_along_axis(values, weight.argmax(-1)[:, None, None], -1)
+        rest = einsum("bkn,bn->bk", values - sample, weight)
+        values, mean = values - sample - rest[..., None], sample[..., 0] + rest
+    values = values * jnp.sqrt(weight)[:, None]
+    size = largest(jnp.abs(values))
+    scale = size * jnp.linalg.norm(values * _reciprocal(size)[..., None], axis=-1)
+    return values * _reciprocal(scale)[..., None], mean, scale
+
+
+def _nuisance(model: Model, weight: Array) -> Nuisance:
+    ones = jnp.sqrt(weight)[:, None] * model.intercept
+    if model.covariates is None:
+        return Nuisance(ones, ones, jnp.ones_like(ones[..., :1]), weight[:, :0], weight[:, :0])
+    covariates = jnp.nan_to_num(model.covariates.swapaxes(1, 2), posinf=0, neginf=0)
+    covariates, mean, scale = _standardise(covariates, weight, model.intercept)
+    columns = jnp.concatenate([ones, covariates], 1)
+    left, singular, right = jnp.linalg.svd(columns, full_matrices=False)
+    kept = singular > float(jnp.finfo(weight.dtype).eps) ** (2 / 3)
+    from_basis = left * jnp.where(kept, 1 / singular, 0)[:, None]
+    return Nuisance(columns, right * kept[..., None], from_basis, mean, _reciprocal(scale))
+
+
+@partial(jax.jit, static_argnames="centre", donate_argnames="moments")
+def _add_moments(
+    moments: Moments, block: Block, first: Any, weight: Array, centre: bool
+) -> Moments:
+    update = partial(lax.dynamic_update_slice_in_dim, start_index=first, axis=2)
+    return jax.tree.map(update, moments, block.moments(weight, centre))
+
+
+@partial(jax.jit, static_argnames="shape")
+def _weights(model: Model, shape: tuple[int, int, int]) -> tuple[Array, Moments]:
+    """Weights (D, V, n) that sum to 1, and room for the moments. V is 1 if they are shared."""
+    count, n, m = shape
+    given = model.sample_weight
+    weight = jnp.ones((count, n), model.y.dtype) if given is None else given
+    weight = jnp.where(weight >= 0, weight, jnp.nan) / largest(weight)[:, None]
+    weight = (weight / weight.sum(-1, keepdims=True)).reshape(count, -1, n)
+    return weight, Moments(*jnp.zeros((2, *weight.shape[:2], m), weight.dtype))
+
+
+@jax.jit
+def _restate(model: Model, weight: Array, moments: Moments) -> Problem:
+    batch, dtype = len(model.y), model.y.dtype
+    eps = float(jnp.finfo(dtype).eps)
+    copies = batch // (weight.shape[0] * weight.shape[1])
+    weight, mean, scale = (jnp.repeat(a, copies, 1).reshape(batch, -1) for a in (weight, *moments))
+    factor = jnp.ones_like(scale) if model.penalty_factor is None else model.penalty_factor
+    valid = (factor >= 0).all(-1)
+    for values in jax.tree.leaves((weight, scale, model.y, model.covariates)):
+        valid &= jnp.isfinite(values).reshape(batch, -1).all(-1)
+    weight = jnp.where(valid[:, None], weight, 0)
+
+    nuisance = _nuisance(model, weight)
+    y = jnp.where(valid[:, None], model.y, 0)[:, None]
+    y, y_mean, y_scale = _standardise(y, weight, model.intercept)
+    y, loadings = nuisance.split(y)
+    y, more = nuisance.split(y)  # Again, in case the covariates explain nearly all of y.
+    left = jnp.linalg.norm(y, axis=-1)
+    if model.covariates is not None and dtype == jnp.float64:
+        left = jnp.where(left * y_scale > 16 * eps * jnp.hypot(y_scale, y_mean), left, 0)
+    unit = jnp.where(left > 0, left * y_scale, 1)
+
+    live = valid[:, None] & (scale > 0)
+    inverse_scale = jnp.where(live, 1 / scale, 0)
+    penalty = jnp.where(live, factor if model.standardize else factor * inverse_scale, jnp.inf)
+    offset = jnp.where(live, jnp.abs(mean) * inverse_scale, 0)
+    far = offset > eps**-0.2
+    return Problem(
+        root_weight=jnp.sqrt(weight),
+        nuisance=nuisance,
+        y=y[:, 0] * _reciprocal(left),
+        y_mean=y_mean[:, 0],
+        y_loadings=(loadings + more)[:, 0] * y_scale / unit,
+        unit=unit[:, 0],
+        mean=mean,
+        inverse_scale=inverse_scale,
+        penalty=penalty,
+        offset=largest(jnp.where(far, 0, offset)),
+        far=far,
+        valid=valid,
+        has_free=model.has_free,
+    )
+
+
+@compiled()
+def prepare(design: Design, model: Model) -> Problem:
+    """Restate B problems, listed design by design, in one pass over X.
+
+    The sample weights have B rows, or one row for each of the D designs.
+    """
+    weight, moments = _weights(model, design.shape)
+    step = partial(_add_moments, weight=weight, centre=model.intercept)
+    return _restate(model, weight, design.fold(step, moments))
+
+
+def raw_columns(design: Design, index: Array) -> Array:
+    """Each problem's columns index (B, k) of its own matrix: (B, k, n)."""
+    return design.columns(index.reshape(design.shape[0], -1)).reshape(*index.shape, -1)
+
+
+@jax.jit
+def transform(problem: Problem, index: Array, raw: Array) -> tuple[Array, Array]:
+    """Raw columns as the solver sees them, and their loadings. Index M gives a zero column."""
+    centred = raw - take(problem.mean, index, 0)[..., None]
+    scaled = centred * problem.root_weight[:, None]
+    return problem.nuisance.split(scaled * take(problem.inverse_scale, index, 0)[..., None])
+
+
+@jax.jit
+def _in_groups(mask: Array) -> tuple[Array, Array]:
+    size = min(_GATHER_COLUMNS, mask.shape[1])
+    listed = positions(mask, -(-mask.shape[1] // size) * size)
+    return listed.reshape(len(mask), -1, size), -(-mask.sum(-1, dtype=jnp.int32).max() // size)
+
+
+def fold_columns(
+    design: Design, problem: Problem, mask: Array, step: Callable[..., T], carry: T
+) -> T:
+    """Apply `step(carry, index, columns, loadings)` to the columns in mask (B, M), in groups."""
+    groups, count = _in_groups(mask)
+
+    def visit(i: Array, carry: T) -> T:
+        index = lax.dynamic_index_in_dim(groups, i, 1, keepdims=False)
+        return step(carry, index, *transform(problem, index, raw_columns(design, index)))
+
+    return repeat(count, visit, carry)
+
+
+def thresholds(penalty: Array, r: Array) -> Array:
+    """r_l penalty_j for penalty (B, k) and r (B, W): (B, W, k). r may be infinite."""
+    return jnp.where(penalty[:, None] > 0, r[..., None] * penalty[:, None], 0)

@@ -1,0 +1,111 @@
+"""One pass over all M columns against a window of residuals, reduced block by block."""
+
+from functools import partial, reduce
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from wlasso_jax._designs import Block, Design, compiled
+from wlasso_jax._jax import einsum, largest, nan_to_inf, put, take
+from wlasso_jax._solver.problem import Problem, fold_columns
+
+
+class Peak(NamedTuple):
+    """The largest of some value over columns, (B, W), and its column if that was asked for."""
+
+    value: Array
+    column: Array | None
+
+    def update(self, values: Array, index: Array) -> "Peak":
+        """Take in values (B, W, k) of the columns index (B, k)."""
+        best = largest(values)
+        if self.column is None:
+            return Peak(jnp.maximum(self.value, best), None)
+        column = take(index, nan_to_inf(values).argmax(-1), 0)
+        return Peak(
+            jnp.maximum(self.value, best), jnp.where(best > self.value, column, self.column)
+        )
+
+    def merge(self, other: "Peak") -> "Peak":
+        return jax.tree.map(partial(jnp.where, other.value > self.value), other, self)
+
+
+class Scan(NamedTuple):
+    """With g the inner products of the columns and a residual:"""
+
+    penalised: Peak  # (|g_j| + noise) / penalty_j: the least r at which no column wants to enter
+    free: Peak  # |g_j| over unpenalised columns
+    score: Array  # (B, M): the most that |g_j| reaches in the window, over what it is allowed
+
+
+class Probe(NamedTuple):
+    """What a scan is given."""
+
+    residual: Array  # (B, W, n)
+    noise: Array  # (B, W), a bound on the error of each g_j
+    r: Array  # (B, W)
+    tol: Array  # (B,)
+
+
+def _absorb(
+    scan: Scan, g: Array, index: Array, penalty: Array, probe: Probe, has_free: bool
+) -> tuple[Scan, Array]:
+    """Take in the products g (B, W, k). Also returns the scores of these columns."""
+    size = jnp.abs(g)
+    reach = (size + probe.noise[..., None]) * jnp.where(penalty > 0, 1 / penalty, 0)[:, None]
+    # An unrolled maximum over the window is one fused loop; a reduction there is far slower.
+    window = range(g.shape[1])
+    per_r = 1 / probe.r
+    score = reduce(jnp.maximum, [reach[:, w] * per_r[:, w, None] for w in window])
+    scan = scan._replace(penalised=scan.penalised.update(reach, index))
+    if has_free:
+        size = jnp.where(penalty[:, None] == 0, size, 0)
+        scan = scan._replace(free=scan.free.update(size, index))
+        score += reduce(jnp.maximum, [size[:, w] for w in window]) / probe.tol[:, None]
+    return scan, score
+
+
+@partial(jax.jit, donate_argnames="scan")
+def _absorb_block(scan: Scan, block: Block, first: Any, problem: Problem, probe: Probe) -> Scan:
+    batch, window, n = probe.residual.shape
+    vectors = probe.residual * problem.root_weight[:, None]
+    # The residuals sum to zero if there is an intercept, so the columns need no centring.
+    products = block.products(vectors.reshape(block.shape[0], -1, n)).reshape(batch, window, -1)
+    m = products.shape[2]
+    part = partial(lax.dynamic_slice_in_dim, start_index=first, slice_size=m, axis=1)
+    penalty = part(problem.penalty)
+    if problem.far is not None:
+        penalty = jnp.where(part(problem.far), jnp.inf, penalty)
+    g = products * part(problem.inverse_scale)[:, None]
+    index = jnp.broadcast_to(first + jnp.arange(m, dtype=jnp.int32), (batch, m))
+    scan, score = _absorb(scan, g, index, penalty, probe, problem.has_free)
+    return scan._replace(score=lax.dynamic_update_slice_in_dim(scan.score, score, first, 1))
+
+
+@partial(jax.jit, donate_argnames="scan")
+def _absorb_columns(
+    scan: Scan, index: Array, columns: Array, _: Array, problem: Problem, probe: Probe
+) -> Scan:
+    g = einsum("bwn,bkn->bwk", probe.residual, columns)
+    penalty = take(problem.penalty, index, jnp.inf)
+    scan, score = _absorb(scan, g, index, penalty, probe, problem.has_free)
+    return scan._replace(score=put(scan.score, index, score))
+
+
+def no_peak(like: Array, locate: bool) -> Peak:
+    return Peak(jnp.zeros_like(like), jnp.zeros(like.shape, jnp.int32) if locate else None)
+
+
+@compiled(static_argnames="locate")
+def scan(design: Design, problem: Problem, probe: Probe, locate: bool = False) -> Scan:
+    """Scan every column. `locate` also finds where the peaks are, which is slower."""
+    found = Scan(
+        no_peak(probe.r, locate), no_peak(probe.r, locate), jnp.zeros_like(problem.penalty)
+    )
+    found = design.fold(partial(_absorb_block, problem=problem, probe=probe), found)
+    if problem.far is None:
+        return found
+    step = partial(_absorb_columns, problem=problem, probe=probe)
+    return fold_columns(design, problem, problem.far, step, found)

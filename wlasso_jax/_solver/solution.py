@@ -1,0 +1,105 @@
+"""Coefficients on the working set, turned into certified answers in the user's units."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from wlasso_jax._jax import einsum, take
+from wlasso_jax._solver.certificate import (
+    Gathered,
+    certify,
+    check_columns,
+    nothing_gathered,
+    residual,
+    to_standard,
+)
+from wlasso_jax._solver.problem import Problem
+from wlasso_jax._solver.scan import Probe, Scan
+from wlasso_jax._solver.working_set import WorkingSet
+
+
+class Limits(NamedTuple):
+    tol: Any  # (B,)
+    aim: Any  # (B,), the violation that the working set is solved to; 0 means to round-off
+    max_iter: Any  # (B,)
+    single: Any  # (), whether the answer will be stored as float32
+
+
+class Solution(NamedTuple):
+    """Answers for (B, W) tuning values, or for (B, L)."""
+
+    index: Any  # (B, W, k), padded with M
+    coef: Any  # (B, W, k)
+    intercept: Any
+    covariate_coef: Any  # (B, W, q)
+    kkt: Any
+    gap: Any
+    status: Any
+    steps: Any
+    peak: Any  # The least r at which no column would enter, given this residual.
+
+
+class Draft(NamedTuple):
+    """An answer that only awaits its scan."""
+
+    coef: Array
+    intercept: Array
+    covariate_coef: Array
+    probe: Probe
+    gathered: Gathered
+    violation: Array  # (B, W), over the working set, the intercept and the covariates
+
+
+@jax.jit
+def draft(problem: Problem, working: WorkingSet, u: Array, r: Array, limits: Limits) -> Draft:
+    """Round u (B, W, K) as it will be returned, and measure that at r (B, W), in units of 1."""
+    unit, nuisance = problem.unit[:, None], problem.nuisance
+    inverse_scale = take(problem.inverse_scale, working.index, 0)
+    coef = u * unit[..., None] * inverse_scale[:, None]
+    coef = jnp.where(limits.single, lax.reduce_precision(coef, 8, 23), coef)
+    u = to_standard(problem, coef, inverse_scale)
+    sums = (einsum("bwk,bkn->bwn", u, a) for a in (working.columns, working.loadings))
+    found = residual(problem, u, *sums)
+
+    multiples = found.nuisance_coef * unit[..., None]
+    covariate_coef = multiples[..., 1:] * nuisance.inverse_scale[:, None]
+    terms = jnp.concatenate(
+        [
+            (problem.y_mean[:, None] + multiples[..., 0])[..., None],
+            -coef * take(problem.mean, working.index, 0)[:, None],
+            -covariate_coef * nuisance.mean[:, None],
+        ],
+        -1,
+    )
+    has_intercept = nuisance.columns[:, :1].any(-1)
+    intercept = jnp.where(has_intercept, terms.sum(-1), 0)
+
+    # The intercept and the covariates' coefficients are rounded too when they are returned.
+    rounding = jnp.where(limits.single, jnp.finfo(jnp.float32).eps, jnp.finfo(u.dtype).eps) / 2
+    fitted = problem.y.any(-1, keepdims=True)
+    noise = found.noise + fitted * rounding * jnp.linalg.norm(found.nuisance_coef[..., 1:], axis=-1)
+    drift = fitted * rounding * (jnp.linalg.norm(terms / unit[..., None], axis=-1) * 2)
+
+    probe = Probe(found.vector, noise, r, limits.tol)
+    gathered = check_columns(nothing_gathered(r), problem, working.index, working.columns, u, probe)
+    violation = jnp.maximum(gathered.violation.value, found.nuisance_violation + drift)
+    return Draft(coef, intercept, covariate_coef, probe, gathered, violation)
+
+
+def conclude(problem: Problem, index: Array, answer: Draft, found: Scan) -> Solution:
+    """Complete the certificate. `status` and `steps` are left at 0 for the caller."""
+    certificate = certify(answer.probe, answer.gathered, found)
+    zero = jnp.zeros(answer.intercept.shape, jnp.int32)
+    return Solution(
+        index=jnp.where(answer.coef == 0, problem.penalty.shape[1], index[:, None]),
+        coef=answer.coef,
+        intercept=answer.intercept,
+        covariate_coef=answer.covariate_coef,
+        kkt=jnp.maximum(certificate.violation.value, answer.violation),
+        gap=certificate.gap,
+        status=zero,
+        steps=zero,
+        peak=found.penalised.value * problem.unit[:, None],
+    )

@@ -1,0 +1,129 @@
+"""The null model, r_max, and the path that starts from them."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from wlasso_jax._designs import Design, compiled
+from wlasso_jax._jax import largest
+from wlasso_jax._solver import working_set
+from wlasso_jax._solver.certificate import to_standard
+from wlasso_jax._solver.drivers import Watcher, drive
+from wlasso_jax._solver.plan import Plan
+from wlasso_jax._solver.problem import Problem
+from wlasso_jax._solver.rounds import Path
+from wlasso_jax._solver.scan import scan
+from wlasso_jax._solver.solution import Limits, Solution, conclude, draft
+from wlasso_jax._sparse import densify
+from wlasso_jax._status import Status
+
+
+class Null(NamedTuple):
+    """The model in which every penalised coefficient is zero."""
+
+    solution: Solution  # (B, 1)
+    score: Array  # (B, M), of the response at r = 1
+
+
+@compiled()
+def _without_columns(design: Design, problem: Problem, limits: Limits) -> Null:
+    working = working_set.empty(problem, 1)
+    one = jnp.ones_like(problem.y[:, :1])
+    answer = draft(problem, working, 0 * one[..., None], one, limits)
+    found = scan(design, problem, answer.probe)
+    answer = answer._replace(probe=answer.probe._replace(r=one * jnp.inf))
+    return Null(conclude(problem, working.index, answer, found), found.score)
+
+
+def null_model(
+    design: Design, problem: Problem, limits: Limits, plan: Plan, watch: Watcher
+) -> Null:
+    null = _without_columns(design, problem, limits)
+    if not problem.has_free:
+        return null
+    # Least squares on the free columns is the Lasso at an infinite r.
+    exact = limits._replace(aim=limits.aim * 0)
+    path = Path(problem, jnp.full_like(null.solution.kkt, jnp.inf), exact)
+    done = (~problem.valid | ~(problem.penalty == 0).any(-1)).astype(jnp.int32)
+
+    def watch_failures(status: np.ndarray) -> None:
+        watch(status[status == Status.PRECISION])
+
+    solution = drive(design, path, null.solution, done, null.score, None, plan, watch_failures)
+    return null._replace(solution=solution)
+
+
+@jax.jit
+def largest_r(problem: Problem, null: Solution) -> Array:
+    """r_max (B,). It is 0 where round-off alone keeps it positive, and NaN on failure."""
+    peak = null.peak[:, 0]
+    leverage = largest(jnp.where(problem.penalty > 0, 1 / problem.penalty, 0))
+    floor = float(jnp.finfo(peak.dtype).eps) ** 0.8 * leverage * problem.unit
+    solved = problem.valid & (null.status[:, 0] == Status.CONVERGED)
+    return jnp.where(solved, jnp.where(peak > floor, peak, 0), jnp.nan)
+
+
+class _Outset(NamedTuple):
+    r: Array  # (B, L), in the user's order and units
+    rank: Array  # (B, L), where each value stands on the path
+    descending: Array  # (B, L), in units of 1
+    solution: Solution
+    done: Array
+    warm: Array | None
+
+
+@partial(jax.jit, static_argnames="relative")
+def _set_out(
+    problem: Problem, null: Solution, r: Array, relative: bool, init: Array | None, tol: Array
+) -> _Outset:
+    """Sort the tuning values, and close those that are bad or that the null model answers."""
+    if relative:
+        top = largest_r(problem, null)
+        r = r * jnp.where(top > 0, top, jnp.where(problem.valid, 1, jnp.nan))[:, None]
+    good = problem.valid[:, None] & (r > 0) & jnp.isfinite(r)
+    order = jnp.argsort(jnp.where(good, -r, -jnp.inf), -1)
+    good, descending = (jnp.take_along_axis(a, order, -1) for a in (good, r))
+    answered = (descending >= null.peak) & (null.kkt <= tol[:, None])
+
+    solution = jax.tree.map(lambda a: jnp.repeat(a, r.shape[1], 1), null)
+    solution = solution._replace(
+        coef=jnp.where(good[..., None], solution.coef, jnp.nan),
+        kkt=jnp.where(good, solution.kkt, jnp.inf),
+        gap=jnp.where(good, solution.gap, jnp.inf),
+        status=jnp.where(good, Status.CONVERGED, Status.BAD_VALUES).astype(jnp.int32),
+    )
+    if init is None and problem.has_free:
+        init = densify(null.index, null.coef, problem.penalty.shape[1])[:, 0]
+    if init is not None:
+        init = to_standard(problem, init[:, None], problem.inverse_scale)[:, 0]
+        init = jnp.where(jnp.isfinite(init), init, 0)
+    done = (answered | ~good).sum(-1, dtype=jnp.int32)
+    scaled = jnp.where(good, descending / problem.unit[:, None], 1)
+    return _Outset(r, jnp.argsort(order, -1), scaled, solution, done, init)
+
+
+def solve(
+    design: Design,
+    problem: Problem,
+    r: Array,
+    relative: bool,
+    init: Array | None,
+    limits: Limits,
+    plan: Plan,
+    watch: Watcher,
+) -> tuple[Array, Solution]:
+    """Solve at r (B, L), in any order, or at those multiples of r_max if `relative`.
+
+    Returns the tuning values and their solutions. init (B, M) is a start for the largest.
+    """
+    null = null_model(design, problem, limits, plan, watch)
+    start = _set_out(problem, null.solution, r, relative, init, limits.tol)
+    path = Path(problem, start.descending, limits)
+    solution = drive(design, path, start.solution, start.done, null.score, start.warm, plan, watch)
+    xp = jnp if plan.traced else np
+    at = xp.arange(len(r))[:, None], xp.asarray(start.rank)
+    return start.r, Solution(*(xp.asarray(part)[at] for part in solution))

@@ -1,0 +1,111 @@
+"""The K columns that each problem is solved on, with their Gram matrix."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from wlasso_jax._designs import Design
+from wlasso_jax._jax import einsum, positions, put, repeat, take
+from wlasso_jax._solver.pivoting import Tableau, extend_tableau
+from wlasso_jax._solver.problem import Problem, raw_columns, transform
+
+# New columns arrive in groups of one shape, so that their number need not be compiled in.
+_GROUPS = 8
+_SMALLEST_GROUP = 32
+
+
+class WorkingSet(NamedTuple):
+    index: Array  # (B, K): the column in each slot, or M for an empty slot
+    columns: Array  # (B, K, n)
+    loadings: Array  # (B, K, 1 + q)
+    gram: Array  # (B, K, K)
+    tableau: Tableau
+
+
+def empty(problem: Problem, size: int) -> WorkingSet:
+    (batch, n), m = problem.y.shape, problem.penalty.shape[1]
+
+    def zeros(width: int) -> Array:
+        return jnp.zeros((batch, size, width), problem.y.dtype)
+
+    return WorkingSet(
+        jnp.full((batch, size), m, jnp.int32),
+        zeros(n),
+        zeros(problem.y_loadings.shape[1]),
+        zeros(size),
+        Tableau(zeros(size), jnp.zeros((batch, size), bool)),
+    )
+
+
+def enlarge(problem: Problem, old: WorkingSet, size: int) -> WorkingSet:
+    """The same columns in the first of `size` slots."""
+    return jax.tree.map(
+        lambda new, part: lax.dynamic_update_slice(new, part, (0,) * part.ndim),
+        empty(problem, size),
+        old,
+    )
+
+
+class _Arrivals(NamedTuple):
+    slots: Array  # (groups, B, k), padded with K
+    index: Array  # (groups, B, k), padded with M
+    groups: Array  # How many groups are in use.
+
+
+@jax.jit
+def _choose(index: Array, priority: Array) -> _Arrivals:
+    """Pair the best K columns that are not yet present with the slots of those that lose out."""
+    (batch, size), m = index.shape, priority.shape[1]
+    best, chosen = lax.top_k(priority, min(size, m))
+    chosen = jnp.where(best > -jnp.inf, chosen, m)
+    nowhere = jnp.zeros((batch, m), bool)
+    arriving = ~take(put(nowhere, index, True), chosen, True)
+    leaving = ~take(put(nowhere, chosen, True), index, False)
+
+    group = min(size, max(size // _GROUPS, _SMALLEST_GROUP))
+    padded = -(-size // group) * group
+    new = take(chosen, positions(arriving, padded), m)
+    slots = jnp.where(new < m, positions(leaving, padded), size)
+    slots, new = (a.reshape(batch, -1, group).swapaxes(0, 1) for a in (slots, new))
+    return _Arrivals(slots, new, -(-arriving.sum(-1, dtype=jnp.int32).max() // group))
+
+
+@partial(jax.jit, donate_argnames="old")
+def _insert(
+    old: WorkingSet, problem: Problem, slots: Array, index: Array, raw: Array
+) -> WorkingSet:
+    new, loadings = transform(problem, index, raw)
+    columns = put(old.columns, slots, new)
+    rows = einsum("bkn,bjn->bkj", new, columns)
+    gram = jax.vmap(lambda G, at, rows: G.at[:, at].set(rows.T, mode="drop"))(
+        put(old.gram, slots, rows), slots, rows
+    )
+    return WorkingSet(
+        put(old.index, slots, index), columns, put(old.loadings, slots, loadings), gram, old.tableau
+    )
+
+
+@partial(jax.jit, donate_argnames="tableau")
+def _sweep_arrivals(tableau: Tableau, gram: Array, arrivals: _Arrivals) -> Tableau:
+    evicted = jax.vmap(take, (None, 0, None))(tableau.basic, arrivals.slots, False).any((0, 2))
+    tableau = tableau._replace(basic=tableau.basic & ~evicted[:, None])
+    return repeat(
+        arrivals.groups * tableau.basic.any(),
+        lambda i, tableau: jax.vmap(extend_tableau)(tableau, gram, arrivals.slots[i]),
+        tableau,
+    )
+
+
+def refill(design: Design, problem: Problem, old: WorkingSet, priority: Array) -> WorkingSet:
+    """Hold the columns of highest priority (B, M). Only new rows of the Gram matrix are computed."""
+    arrivals = _choose(old.index, priority)
+
+    def insert(i: Array, current: WorkingSet) -> WorkingSet:
+        index = arrivals.index[i]
+        return _insert(current, problem, arrivals.slots[i], index, raw_columns(design, index))
+
+    new = repeat(arrivals.groups, insert, old)
+    return new._replace(tableau=_sweep_arrivals(new.tableau, new.gram, arrivals))

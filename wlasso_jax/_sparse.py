@@ -1,0 +1,36 @@
+"""Coefficients stored as (index, values) along a last axis. A value of 0 is padding."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from wlasso_jax._jax import namespace, put
+
+
+def densify(index: Any, values: Any, m: int) -> Any:
+    """Dense coefficients (..., m). Indices outside [0, m) are skipped, and a NaN fills its row."""
+    xp, rows = namespace(values), math.prod(values.shape[:-1])
+    stored = ((values != 0) & (index >= 0) & (index < m)).reshape(rows, -1)
+    flat_index, flat = index.reshape(stored.shape), values.reshape(stored.shape)
+    failed = xp.isnan(flat).any(-1)
+    if isinstance(values, jax.Array):
+        dense = put(jnp.zeros((rows, m), values.dtype), jnp.where(stored, flat_index, m), flat)
+        dense = jnp.where(failed[:, None], jnp.nan, dense)
+    else:
+        dense = np.zeros((rows, m), values.dtype)
+        dense[stored.nonzero()[0], flat_index[stored]] = flat[stored]
+        dense[failed] = np.nan
+    return dense.reshape(*values.shape[:-1], m)
+
+
+def compact(index: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The same coefficients with as little padding as possible, and at least one entry."""
+    stored = values != 0
+    counts = stored.sum(-1, keepdims=True)
+    filled = np.arange(max(counts.max(), 1)) < counts
+    packed = np.zeros(filled.shape, index.dtype), np.zeros(filled.shape, values.dtype)
+    packed[0][filled], packed[1][filled] = index[stored], values[stored]
+    return packed

@@ -1,0 +1,67 @@
+"""The saved form of a Fit: a NumPy `.npz` archive, with no pickle. See docs/formats.md."""
+
+import os
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from wlasso_jax._files import replacing
+from wlasso_jax._sparse import compact
+
+FORMAT_VERSION = 1
+# Each array's kind of dtype, and how many axes it has beyond the batch axes.
+_ARRAYS = {
+    "indices": ("i", 1),
+    "values": ("f", 1),
+    "intercept": ("f", 0),
+    "covariate_coef": ("f", 1),
+    "r": ("f", 0),
+    "kkt": ("f", 0),
+    "gap": ("f", 0),
+    "status": ("i", 0),
+    "n_iter": ("i", 0),
+}
+_NAMES = ("names", "covariate_names")
+DAMAGE = (ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile, zlib.error)
+
+
+def write_fields(fields: dict[str, Any], path: str | os.PathLike[str]) -> None:
+    arrays: dict[str, Any] = {key: np.asarray(a) for key, a in fields.items() if a is not None}
+    arrays["indices"], arrays["values"] = compact(arrays["indices"], arrays["values"])
+    with replacing(Path(path)) as (draft,), draft.open("wb") as file:
+        np.savez_compressed(file, allow_pickle=False, format_version=FORMAT_VERSION, **arrays)
+
+
+def read_fields(path: str | os.PathLike[str]) -> dict[str, Any]:
+    with Path(path).open("rb") as file:
+        try:
+            archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
+            version = int(archive["format_version"])
+            if version == FORMAT_VERSION:
+                return _fields(archive)
+        except DAMAGE as error:
+            raise ValueError(f"{path} is not a saved Fit, or it is damaged: {error}") from None
+    raise ValueError(
+        f"{path} has format version {version}, but this release reads version {FORMAT_VERSION}. "
+        "Upgrade wlasso-jax."
+    )
+
+
+def _fields(archive: Any) -> dict[str, Any]:
+    fields = {key: archive[key] for key in _ARRAYS}
+    for key, (kind, core) in _ARRAYS.items():
+        array = fields[key]
+        if array.dtype.kind != kind or array.shape[: array.ndim - core] != fields["r"].shape:
+            raise ValueError(f"{key} has the wrong dtype or shape")
+    indices, m = fields["indices"], int(archive["n_columns"])
+    if indices.shape != fields["values"].shape or indices.min() < 0 or indices.max() >= m:
+        raise ValueError("indices do not match values and n_columns")
+    for key, length in zip(_NAMES, (m, fields["covariate_coef"].shape[-1]), strict=True):
+        if key in archive:
+            fields[key] = tuple(archive[key].tolist())
+            if len(fields[key]) != length:
+                raise ValueError(f"{key} has the wrong length")
+    return fields | {"n_columns": m, "is_path": bool(archive["is_path"])}
