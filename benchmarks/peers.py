@@ -54,7 +54,9 @@ def sklearn_lars(X: Array, y: Array, r: Array, tol: float, threads: int) -> Any:
     position = np.interp(-r, -knots, np.arange(len(knots)))
     left = np.minimum(position.astype(int), len(knots) - 2)
     share = position - left
-    return (coef[:, left] * (1 - share) + coef[:, left + 1] * share).T
+    path = (coef[:, left] * (1 - share) + coef[:, left + 1] * share).T
+    path[np.abs(path) < 1e-14] = 0  # A dropped column keeps a speck of round-off, of either sign.
+    return path
 
 
 @cache

@@ -160,7 +160,9 @@ class _Eager:
         device: Any,
     ) -> None:
         self.task, self.X, self.plan, self.device = task, X, plan, device
-        self.threads = min(os.cpu_count() or 1, _MOST_THREADS) if plan.on_cpu else 1
+        # A thread with designs of its own spends part of its time waiting, so cores get two.
+        per_core = 2 if X.ndim > 2 else 1
+        self.threads = min(per_core * (os.cpu_count() or 1), _MOST_THREADS) if plan.on_cpu else 1
         self.chunks = _Chunks(shape, operands, dtype, plan, memory_budget(device) // self.threads)
         self.design = lru_cache(self.threads)(self._design)
         self.closed = dict.fromkeys(self.chunks.starts, 0)

@@ -39,6 +39,14 @@ def repeat(count: Array, body: Callable[[Any, T], T], carry: T) -> T:
     return carry
 
 
+def inner(few: Array, many: Array) -> Array:
+    """Inner products of the rows of few (B, w, n) and many (B, k, n): (B, w, k).
+
+    XLA's CPU kernel repacks its right operand, so the barrier keeps the small one there.
+    """
+    return lax.optimization_barrier(einsum("bkn,bwn->bkw", many, few)).swapaxes(1, 2)
+
+
 def nan_to_inf(x: Array) -> Array:
     """Make a NaN win every maximum. Before JAX 0.12, long reductions on the CPU drop it."""
     return jnp.where(jnp.isnan(x), jnp.inf, x)

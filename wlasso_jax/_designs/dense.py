@@ -3,6 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import reduce
+from itertools import pairwise
 from typing import Any, TypeVar
 
 import jax
@@ -10,13 +12,19 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from wlasso_jax._designs.base import Block, Moments
-from wlasso_jax._jax import einsum
+from wlasso_jax._jax import einsum, inner
 
 T = TypeVar("T")
 Sums = tuple[Array, ...]
 
 # A pass either confirms the moments or repairs the range, or gains nearly all digits of the mean.
 _MOST_PASSES = 4
+# Up to this many rows, a product is written elementwise, so that XLA fuses it with what follows.
+_FUSED_ROWS = 7
+
+
+def _add(first: Sums, second: Sums) -> Sums:
+    return tuple(map(jnp.add, first, second))
 
 
 class Resident(ABC):
@@ -55,7 +63,7 @@ class Resident(ABC):
             first, second, size = self.power_sums(weights, shift, gain)
             first = first * centre
             variance = jnp.maximum(second - first**2, 0)
-            cancelled = second > variance * float(limits.eps) ** -0.3
+            cancelled = second > variance * float(limits.eps) ** -0.22
             extreme = jnp.isinf(second) | ((size > 0) & (size < float(limits.tiny) ** 0.4))
             scale = jnp.where(jnp.isfinite(size), jnp.sqrt(variance) / gain, jnp.nan)
             new_gain = jnp.where(extreme, gain / size, gain)
@@ -90,11 +98,15 @@ class Dense(Resident):
         return (count, minor, major) if self.transposed else (count, major, minor)
 
     def products(self, vectors: Array) -> Array:
+        _, n, m = self.shape
+        if n <= _FUSED_ROWS:
+            rows = self.data[..., :n].swapaxes(1, 2) if self.transposed else self.data[..., :m]
+            return reduce(jnp.add, [vectors[..., i, None] * rows[:, None, i] for i in range(n)])
         # Slicing the operand of a matrix product would copy it.
         if self.transposed:
             padded = jnp.pad(vectors, ((0, 0), (0, 0), (0, self.trim)))
-            return einsum("dvn,dmn->dvm", padded, self.data)
-        return einsum("dvn,dnm->dvm", vectors, self.data)[..., : self.shape[2]]
+            return inner(padded, self.data)
+        return einsum("dvn,dnm->dvm", vectors, self.data)[..., :m]
 
     def gather(self, index: Array, axis: int) -> Array:
         along_major = (axis == 2) == self.transposed
@@ -107,17 +119,44 @@ class Dense(Resident):
         return jax.vmap(one)(self.data, index)[..., : self.shape[3 - axis]]
 
     def power_sums(self, weights: Array, shift: Array, gain: Array) -> Sums:
+        """Summed in groups of rows, which limits round-off and suits XLA's CPU reductions."""
+        _, n, m = self.shape
         rows, columns = (3, 2) if self.transposed else (2, 3)
-        x = self.data[:, None, :, : self.data.shape[2] - self.trim]
-        d = (x - jnp.expand_dims(shift, rows)) * jnp.expand_dims(gain, rows)
-        weighted = jnp.expand_dims(weights, columns) * d
-        zero = jnp.zeros((), d.dtype)
-        return lax.reduce(
-            (weighted, weighted * d, jnp.abs(weighted)),
-            (zero, zero, zero),
-            lambda a, b: tuple(map(jnp.add, a, b)),
-            (rows,),
-        )
+        data, weights = self.data, jnp.expand_dims(weights, columns)
+        shift, gain = jnp.expand_dims(shift, rows), jnp.expand_dims(gain, rows)
+
+        def terms(x: Array, weight: Array) -> Sums:
+            d = (lax.slice_in_dim(x[:, None], 0, m, axis=columns) - shift) * gain
+            return weight * d, weight * d * d, jnp.abs(weight * d)
+
+        def total(terms: Sums, axis: int = rows) -> Sums:
+            return lax.reduce(terms, (jnp.zeros((), weights.dtype),) * 3, _add, (axis,))
+
+        if self.transposed:
+            # A sum along a stored row is serial, so four stretches are added elementwise first.
+            groups = -(-n // 2048)
+            size = n // (4 * groups) * groups
+            edges = [0, size, 2 * size, 3 * size, 4 * size, n]
+            *stretches, rest = (
+                terms(data[..., a:b], weights[..., a:b]) for a, b in pairwise(edges)
+            )
+            grouped = (
+                a.reshape(*a.shape[:3], groups, size // groups) for a in reduce(_add, stretches)
+            )
+            return _add(total(total(tuple(grouped), 4)), total(rest)) if size else total(rest)
+
+        # A sum across stored rows is quick only over a few of them.
+        size = -(-n // -(-n // max(16 if jax.default_backend() == "cpu" else 1024, n // 1024)))
+
+        def add_group(group: Array, sums: Sums) -> Sums:
+            first = jnp.minimum(group * size, n - size)  # The last overlaps the one before.
+            x, weight = (
+                lax.dynamic_slice_in_dim(a, first, size, -2 % a.ndim) for a in (data, weights)
+            )
+            fresh = first + jnp.arange(size) >= group * size
+            return _add(sums, total(terms(x, weight * fresh[:, None])))
+
+        return lax.fori_loop(0, -(-n // size), add_group, (jnp.zeros_like(shift[:, :, 0]),) * 3)
 
 
 @jax.tree_util.register_dataclass

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, TypeVar
 
 import jax
@@ -20,6 +21,7 @@ _ALIGNMENT = 64
 COPY_BYTES = 32 * 2**20
 _BLOCK_BYTES = {"cpu": 8 * 2**20, "gpu": 256 * 2**20}
 _FEWEST_BLOCK_COLUMNS = 64
+_CACHE_BYTES = 2**19
 
 
 def _skip_to_boundary(array: np.ndarray) -> int:
@@ -31,14 +33,29 @@ def _storage_order(X: np.ndarray) -> tuple[np.ndarray, bool]:
     return (X.swapaxes(1, 2) if transposed else X), transposed
 
 
+def _separate(X: np.ndarray, out: np.ndarray) -> None:
+    """Copy part of a Fortran-ordered stack, in which the D matrices alternate entry by entry.
+
+    Each run of D entries is moved as one item into cache, and only there pulled apart.
+    """
+    runs = X.T.view(f"V{len(X) * X.itemsize}")
+    step = max(1, _CACHE_BYTES // X[..., 0].nbytes)
+    for first in range(0, X.shape[2], step):
+        out[..., first : first + step] = runs[first : first + step].copy().view(X.dtype).T
+
+
 def upload(X: Any, dtype: np.dtype, device: Any) -> Dense:
     """Copy X (D, n, M) to the device once, in the order in which it is stored."""
     if isinstance(X, jax.Array):
         return Dense(jax.device_put(X, device).astype(dtype))
-    stored, transposed = _storage_order(X)
+    interleaved = len(X) > 1 and X.strides[0] == X.itemsize
+    stored, transposed = (X, False) if interleaved else _storage_order(X)
     spare = np.empty(stored.size + _ALIGNMENT, dtype)
     aligned = spare[_skip_to_boundary(spare) :][: stored.size].reshape(stored.shape)
-    aligned[...] = stored
+    if interleaved:
+        _separate(X, aligned)
+    else:
+        aligned[...] = stored
     return Dense(jax.device_put(aligned, device), transposed)
 
 
@@ -92,10 +109,13 @@ class Streamed:
         return jax.device_put(rows.astype(self.dtype), self.device)
 
 
+@cache
 def memory_budget(device: Any) -> int:
     """Bytes that the problems in progress may use beside the design."""
+    import psutil
+
     stats = device.memory_stats()
-    return stats["bytes_limit"] // 4 if stats else 2**31
+    return (stats["bytes_limit"] if stats else psutil.virtual_memory().total) // 4
 
 
 def as_design(X: Any, dtype: np.dtype, device: Any) -> Design:

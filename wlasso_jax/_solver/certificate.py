@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from wlasso_jax._designs import Design, compiled
-from wlasso_jax._jax import einsum, largest, nan_to_inf, take
+from wlasso_jax._jax import einsum, inner, largest, nan_to_inf, take
 from wlasso_jax._solver.problem import Problem, fold_columns, thresholds
 from wlasso_jax._solver.scan import Peak, Probe, Scan, no_peak, scan
 
@@ -59,13 +59,13 @@ def check_columns(
     total: Gathered, problem: Problem, index: Array, columns: Array, u: Array, probe: Probe
 ) -> Gathered:
     """Take in columns (B, k, n), numbered index (B, k), with coefficients u (B, W, k)."""
-    g = einsum("bwn,bkn->bwk", probe.residual, columns)
+    g = inner(probe.residual, columns)
     t = thresholds(take(problem.penalty, index, jnp.inf), probe.r)
     noise = probe.noise[..., None]
     error = jnp.where(u == 0, jnp.abs(g) - t, jnp.abs(defect(u, g - t, g + t))) + noise
     violation = jnp.where((u == 0) & jnp.isinf(t), 0, error / jnp.where(t > 0, t, 1))
     return Gathered(
-        total.violation.update(violation, index),
+        total.violation.update(nan_to_inf(violation), index),
         total.penalty + jnp.where(u == 0, 0, t * jnp.abs(u)).sum(-1),
         total.alignment + jnp.where(t > 0, u * g, -jnp.abs(u * g)).sum(-1),
     )

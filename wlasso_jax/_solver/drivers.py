@@ -42,8 +42,12 @@ def _drive_eagerly(
     """A Python loop: it grows the working set as needed, streams, reports and answers Ctrl-C."""
     solution = Solution(*map(np.array, solution))
     done, size = np.asarray(state.progress.done), sizes[0]
+    widest = state.progress.u.shape[1]
     while True:
-        state, window = advance(design, path, state, size < sizes[-1], plan.on_cpu)
+        # The last rounds of a path have few values left, and get a narrower scan.
+        narrow = -(-widest // 3)
+        width = narrow if path.r.shape[1] - done.min() <= narrow else widest
+        state, window = advance(design, path, state, width, size < sizes[-1], plan.on_cpu)
         before, done = done, np.asarray(state.progress.done)
         rows, lanes = np.nonzero(np.arange(window.kkt.shape[1]) < (done - before)[:, None])
         window = Solution(*(np.asarray(part)[rows, lanes] for part in window))
@@ -65,7 +69,7 @@ def _drive_traced(
 ) -> Solution:
     """One `lax.while_loop` for each size of working set. Larger ones run only if they are needed."""
     size, larger = sizes[0], sizes[1:]
-    length, m = path.r.shape[1], design.shape[2]
+    length, m, width = path.r.shape[1], design.shape[2], state.progress.u.shape[1]
 
     def unfinished(state: State) -> Array:
         return state.progress.done.min() < length
@@ -76,7 +80,7 @@ def _drive_traced(
 
     def one_round(carry: tuple[State, Solution]) -> tuple[State, Solution]:
         before, solution = carry[0].progress.done, carry[1]
-        state, window = advance(design, path, carry[0], bool(larger), plan.on_cpu)
+        state, window = advance(design, path, carry[0], width, bool(larger), plan.on_cpu)
         at = before[:, None] + jnp.arange(window.kkt.shape[1])
         at = jnp.where(at < state.progress.done[:, None], at, length)
         window = widen(window, solution.coef.shape[-1], m)

@@ -20,6 +20,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from wlasso_jax._jax import largest, matmul
+from wlasso_jax._solver.certificate import defect
 from wlasso_jax._solver.restricted import Restricted
 
 # Steps of iterative refinement after which a tuning value is left as it is.
@@ -82,9 +83,9 @@ def _signs(u: Array, g: Array) -> Array:
     return jnp.sign(jnp.where(u == 0, g, u))
 
 
-def _descend(problem: Restricted, matrix: Array, lane: Array, s: _Point) -> _Point:
+def _descend(matrix: Array, t: Array, aim: Array, s: _Point) -> _Point:
     """Move to the minimum along one direction, or to the first sign change, and pivot there."""
-    t, basic, j = problem.threshold[lane], s.queue.basic, jnp.maximum(s.worst, 0)
+    basic, j = s.queue.basic, jnp.maximum(s.worst, 0)
     slot = jnp.arange(len(t))
     flat = 16 * jnp.finfo(t.dtype).eps
     signs = _signs(s.u, s.g)
@@ -115,9 +116,9 @@ def _descend(problem: Restricted, matrix: Array, lane: Array, s: _Point) -> _Poi
     )
     # What is left of a blocked Newton step, with the blocker held at zero.
     newton = (1 - share) * (implied - implied[k] * weight * vector - (slot == k) * given)
-    excess = jnp.where(queue.basic, 0, problem.excess(u, g, lane))
+    excess = jnp.where(queue.basic, 0, jnp.abs(defect(u, g - t, g + t)) - aim)
     worst = excess.argmax().astype(j.dtype)
-    worst = jnp.where(excess[worst] > 1, worst, -1)
+    worst = jnp.where(excess[worst] > 0, worst, -1)
     return _Point(u, g, newton, s.settled | ~blocked, worst, s.steps + 1, queue)
 
 
@@ -149,11 +150,12 @@ def finish(
         lane = lanes[jnp.minimum(position, window - 1)]
         allowed = jnp.where(position < count, budget[lane], 0)
 
-        target = problem.threshold[lane] * _signs(walk.u, g) - g
+        t, aim = problem.threshold[lane], problem.aim(walk.u, lane)
+        target = t * _signs(walk.u, g) - g
         newton = walk.queue.apply(matrix, jnp.where(walk.queue.basic, target, 0))
         end = lax.while_loop(
             lambda s: (~s.settled | (s.worst >= 0)) & s.queue.has_room & (s.steps < allowed),
-            lambda s: _descend(problem, matrix, lane, s),
+            lambda s: _descend(matrix, t, aim, s),
             _Point(walk.u, g, newton, False, jnp.int32(-1), walk.steps[lane], walk.queue),
         )
         refinements = jnp.where(over, 0, walk.refinements) + end.queue.has_room

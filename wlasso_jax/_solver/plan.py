@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 # Every size is compiled separately, so there are few. Large ones are closer, since work is K^2.
-_RUNGS = (32, 64, 128, 256, 512, 1024, 1536, 2048, 3072)
+_RUNGS = (32, 128, 256, 512, 1024, 1536, 2048, 3072, 4096)
 TRACED_MAX_ACTIVE = 2048
 _CPU_SCAN_ELEMENTS = 2**21
-_CPU_DESIGN_ELEMENTS = 2**21
+_CPU_DESIGN_ELEMENTS = 3_500_000
 _CPU_SHARING = 16
 
 
@@ -31,7 +31,7 @@ class Plan:
         top = self.capacity(n, m)
         # Start where the working set's Gram matrix costs a fraction of a scan.
         size = round_up(min(int((n * m / sharing) ** 0.5 / 20), n, 512))
-        size = max(size, 64)
+        size = max(size, 128)
         sizes = []
         while size < top * (0.5 if self.traced else 0.8):
             sizes.append(size)
@@ -40,7 +40,7 @@ class Plan:
 
     def window(self, length: int, sharing: int) -> int:
         """Tuning values in each round, out of `length`, when `sharing` problems share each scan."""
-        widest = max(5, 24 // sharing) if self.on_cpu else 32
+        widest = max(5, 15 // sharing) if self.on_cpu else 32
         return min(length, widest)
 
     def chunk(

@@ -26,8 +26,12 @@ class Restricted(NamedTuple):
             return self.anchor_gradient - matmul(self.gram, u - self.anchor)
         return self.anchor_gradient - matmul(u - self.anchor, self.gram)
 
-    def excess(self, u: Array, g: Array, lane: Array | slice = slice(None)) -> Array:
-        """Each column's defect over its aim, which is never finer than round-off. Solved at 1."""
-        t = self.threshold[lane]
+    def aim(self, u: Array, lane: Array | slice = slice(None)) -> Array:
+        """The defect to reach near u, which is never finer than round-off."""
         floor = jnp.finfo(u.dtype).eps * (jnp.linalg.norm(u, axis=-1, keepdims=True) + 0.25)
-        return jnp.abs(defect(u, g - t, g + t)) / jnp.maximum(self.accuracy[lane], floor)
+        return jnp.maximum(self.accuracy[lane], floor)
+
+    def excess(self, u: Array, g: Array, lane: Array | slice = slice(None)) -> Array:
+        """Each column's defect over its aim. The problem is solved where none is above 1."""
+        t = self.threshold[lane]
+        return jnp.abs(defect(u, g - t, g + t)) / self.aim(u, lane)

@@ -16,13 +16,15 @@ from wlasso_jax._solver import working_set
 from wlasso_jax._solver.inner import solve_windows
 from wlasso_jax._solver.problem import Problem, thresholds
 from wlasso_jax._solver.restricted import Restricted
-from wlasso_jax._solver.scan import Scan, scan
+from wlasso_jax._solver.scan import Scan, scan_leading
 from wlasso_jax._solver.solution import Draft, Limits, Solution, conclude, draft
 from wlasso_jax._solver.working_set import WorkingSet
 from wlasso_jax._status import Status
 
 # Rounds that a tuning value may spend without a new column to try, before it is given up.
 _PATIENCE = 4
+_REACH = 1.0
+_SLACK = 0.8
 
 
 class Progress(NamedTuple):
@@ -51,10 +53,17 @@ class Path(NamedTuple):
     limits: Limits
 
 
-def _priority(problem: Problem, score: Array) -> Array:
+def _priority(path: Path, score: Array, done: Array, window: int, scanned: Array) -> Array:
+    """Rank columns by their scores at r = scanned (B,), leaving out those too low to enter soon."""
+    last = take(path.r, jnp.minimum(done + window, path.r.shape[1])[:, None] - 1, 1)
+    fall = jnp.nan_to_num(last / scanned[:, None], nan=1)
+    penalty = path.problem.penalty
+    hopeful = ~(score < jnp.minimum(fall, 1) ** _REACH * _SLACK) & jnp.isfinite(penalty) | (
+        penalty == 0
+    )
     # Subtracting first keeps the smallest violations apart in float32, which ranks far faster.
     excess = jnp.minimum(nan_to_inf(score) - 1, 1e30).astype(jnp.float32)
-    return jnp.where(jnp.isinf(problem.penalty), -jnp.inf, excess)
+    return jnp.where(hopeful, excess, -jnp.inf)
 
 
 @partial(jax.jit, static_argnames=("window", "size"))
@@ -64,7 +73,8 @@ def begin(
     """The state before the first round, from the scores (B, M) of a scan at r = 1."""
     problem = path.problem
     first = take(path.r, done[:, None], 1)
-    priority = _priority(problem, jnp.where(problem.penalty > 0, score / first, score))
+    score = jnp.where(problem.penalty > 0, score / first, score)
+    priority = _priority(path, score, done, window, first[:, 0])
     if warm is not None:
         ranked = (warm != 0) & jnp.isfinite(problem.penalty)
         priority = jnp.where(ranked, 1e31 * (1 + jnp.tanh(jnp.abs(warm))), priority)
@@ -165,13 +175,18 @@ def _settle(
     done, strikes = old.done + closed, jnp.where(closed > 0, 0, strikes)
 
     u = _lanes(u, closed, window.live)
-    used = (u != 0).any(1) | basic
+    # A basis that FISTA has left far behind costs more to maintain than to rebuild. After two
+    # fruitless rounds it is suspect.
+    nonzero = (u != 0).any(1)
+    basic &= ((2 * basic.sum(-1) >= nonzero.sum(-1)) & (strikes != 2))[:, None]
+    used = nonzero | basic
     crowded = old.crowded | (~can_grow & (size < m) & (8 * used.sum(-1) > 7 * size))
     # With no slot to spare, the smallest coefficients make way for columns that violate.
     magnitude = jnp.abs(u[:, 0])
     cutoff = jnp.where(full, magnitude.mean(-1) / 2, 0)[:, None]
     keep = jnp.where(crowded[:, None], magnitude > cutoff, used)
-    priority = put(_priority(problem, found.score), jnp.where(keep, index, m), jnp.inf)
+    priority = _priority(path, found.score, done, u.shape[1], window.r[:, -1])
+    priority = put(priority, jnp.where(keep, index, m), jnp.inf)
     kept = keep.sum(-1, dtype=jnp.int32)
     entering = ((priority > 0) & jnp.isfinite(priority)).sum(-1, dtype=jnp.int32)
     wanted = (done < path.r.shape[1]) * (kept + kept // 4 + jnp.minimum(entering, kept // 2 + 16))
@@ -186,20 +201,22 @@ def _settle(
         priority=priority,
         warm=None if old.warm is None else jnp.zeros_like(old.warm),
     )
-    # After two fruitless rounds the tableau is suspect, and is rebuilt from the Gram matrix.
-    return progress, basic & (strikes != 2)[:, None], solution._replace(status=status, steps=total)
+    return progress, basic, solution._replace(status=status, steps=total)
 
 
 def advance(
-    design: Design, path: Path, state: State, can_grow: bool, on_cpu: bool
+    design: Design, path: Path, state: State, lanes: int, can_grow: bool, on_cpu: bool
 ) -> tuple[State, Solution]:
-    """Run one round. The solution's leading lanes are final, as many as `done` has risen by."""
+    """Run one round, in which no problem has more than `lanes` open tuning values in its window.
+
+    The solution's leading lanes are final, as many as `done` has risen by.
+    """
     working, window = _open_window(design, path, state.working, state.progress)
     restricted = window.restricted._replace(gram=working.gram)
     u, tableau, steps = solve_windows(restricted, working.tableau, window.u, window.budget, on_cpu)
     working, window = working._replace(tableau=tableau), window._replace(u=u)
     answer = _draft(path, working, window, u)
-    found = scan(design, path.problem, answer.probe)
+    found = scan_leading(design, path.problem, answer.probe, lanes)
     state = State(working, state.progress)
     progress, basic, solution = _settle(path, state, window, steps, answer, found, can_grow)
     return State(working._replace(tableau=tableau._replace(basic=basic)), progress), solution

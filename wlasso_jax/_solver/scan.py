@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from wlasso_jax._designs import Block, Design, compiled
-from wlasso_jax._jax import einsum, largest, nan_to_inf, put, take
+from wlasso_jax._jax import inner, nan_to_inf, put, take
 from wlasso_jax._solver.problem import Problem, fold_columns
 
 
@@ -19,11 +20,11 @@ class Peak(NamedTuple):
     column: Array | None
 
     def update(self, values: Array, index: Array) -> "Peak":
-        """Take in values (B, W, k) of the columns index (B, k)."""
-        best = largest(values)
+        """Take in values (B, W, k) of the columns index (B, k). None may be NaN."""
+        best = values.max(-1)
         if self.column is None:
             return Peak(jnp.maximum(self.value, best), None)
-        column = take(index, nan_to_inf(values).argmax(-1), 0)
+        column = take(index, values.argmax(-1), 0)
         return Peak(
             jnp.maximum(self.value, best), jnp.where(best > self.value, column, self.column)
         )
@@ -54,14 +55,15 @@ def _absorb(
 ) -> tuple[Scan, Array]:
     """Take in the products g (B, W, k). Also returns the scores of these columns."""
     size = jnp.abs(g)
-    reach = (size + probe.noise[..., None]) * jnp.where(penalty > 0, 1 / penalty, 0)[:, None]
+    leverage = jnp.where(penalty > 0, 1 / penalty, 0)
+    reach = nan_to_inf((size + probe.noise[..., None]) * leverage[:, None])
     # An unrolled maximum over the window is one fused loop; a reduction there is far slower.
     window = range(g.shape[1])
     per_r = 1 / probe.r
     score = reduce(jnp.maximum, [reach[:, w] * per_r[:, w, None] for w in window])
     scan = scan._replace(penalised=scan.penalised.update(reach, index))
     if has_free:
-        size = jnp.where(penalty[:, None] == 0, size, 0)
+        size = jnp.where(penalty[:, None] == 0, nan_to_inf(size), 0)
         scan = scan._replace(free=scan.free.update(size, index))
         score += reduce(jnp.maximum, [size[:, w] for w in window]) / probe.tol[:, None]
     return scan, score
@@ -88,7 +90,7 @@ def _absorb_block(scan: Scan, block: Block, first: Any, problem: Problem, probe:
 def _absorb_columns(
     scan: Scan, index: Array, columns: Array, _: Array, problem: Problem, probe: Probe
 ) -> Scan:
-    g = einsum("bwn,bkn->bwk", probe.residual, columns)
+    g = inner(probe.residual, columns)
     penalty = take(problem.penalty, index, jnp.inf)
     scan, score = _absorb(scan, g, index, penalty, probe, problem.has_free)
     return scan._replace(score=put(scan.score, index, score))
@@ -109,3 +111,14 @@ def scan(design: Design, problem: Problem, probe: Probe, locate: bool = False) -
         return found
     step = partial(_absorb_columns, problem=problem, probe=probe)
     return fold_columns(design, problem, problem.far, step, found)
+
+
+@compiled(static_argnames="lanes")
+def scan_leading(design: Design, problem: Problem, probe: Probe, lanes: int) -> Scan:
+    """`scan`, for a window whose residuals repeat after the first `lanes`."""
+    leading = Probe(
+        probe.residual[:, :lanes], probe.noise[:, :lanes], probe.r[:, :lanes], probe.tol
+    )
+    found = scan(design, problem, leading)
+    lane = np.minimum(np.arange(probe.r.shape[1]), lanes - 1)
+    return Scan(*(Peak(peak.value[:, lane], None) for peak in found[:2]), found.score)

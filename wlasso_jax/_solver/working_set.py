@@ -8,12 +8,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from wlasso_jax._designs import Design
-from wlasso_jax._jax import einsum, positions, put, repeat, take
+from wlasso_jax._jax import inner, put, repeat, take
 from wlasso_jax._solver.pivoting import Tableau, extend_tableau
 from wlasso_jax._solver.problem import Problem, raw_columns, transform
 
 # New columns arrive in groups of one shape, so that their number need not be compiled in.
 _GROUPS = 8
+_LOYALTY = 0.5
 _SMALLEST_GROUP = 32
 
 
@@ -57,20 +58,23 @@ class _Arrivals(NamedTuple):
 
 @jax.jit
 def _choose(index: Array, priority: Array) -> _Arrivals:
-    """Pair the best K columns that are not yet present with the slots of those that lose out."""
+    """Pair the best columns outside with the worst slots, for as long as that is a gain."""
     (batch, size), m = index.shape, priority.shape[1]
-    best, chosen = lax.top_k(priority, min(size, m))
-    chosen = jnp.where(best > -jnp.inf, chosen, m)
-    nowhere = jnp.zeros((batch, m), bool)
-    arriving = ~take(put(nowhere, index, True), chosen, True)
-    leaving = ~take(put(nowhere, chosen, True), index, False)
+    offered, new = lax.top_k(put(priority, index, -jnp.inf), min(size, m))
+    held = jnp.where(index < m, jnp.maximum(take(priority, index, 0), -1), -jnp.inf)
+    # A replacement costs a row of the Gram matrix, so a near tie goes to the column in place.
+    held, slots = lax.top_k(-jnp.where(held < 0, held * _LOYALTY, held), min(size, m))
+    arriving = offered > -held
 
     group = min(size, max(size // _GROUPS, _SMALLEST_GROUP))
-    padded = -(-size // group) * group
-    new = take(chosen, positions(arriving, padded), m)
-    slots = jnp.where(new < m, positions(leaving, padded), size)
-    slots, new = (a.reshape(batch, -1, group).swapaxes(0, 1) for a in (slots, new))
-    return _Arrivals(slots, new, -(-arriving.sum(-1, dtype=jnp.int32).max() // group))
+
+    def grouped(values: Array, fill: int) -> Array:
+        padding = ((0, 0), (0, -values.shape[1] % group))
+        values = jnp.pad(jnp.where(arriving, values, fill), padding, constant_values=fill)
+        return values.reshape(batch, -1, group).swapaxes(0, 1)
+
+    groups = -(-arriving.sum(-1, dtype=jnp.int32).max() // group)
+    return _Arrivals(grouped(slots, size), grouped(new, m), groups)
 
 
 @partial(jax.jit, donate_argnames="old")
@@ -79,7 +83,7 @@ def _insert(
 ) -> WorkingSet:
     new, loadings = transform(problem, index, raw)
     columns = put(old.columns, slots, new)
-    rows = einsum("bkn,bjn->bkj", new, columns)
+    rows = inner(new, columns)
     gram = jax.vmap(lambda G, at, rows: G.at[:, at].set(rows.T, mode="drop"))(
         put(old.gram, slots, rows), slots, rows
     )
