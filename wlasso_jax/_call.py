@@ -8,10 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from wlasso_jax._batch import Chunk, Task, run_eagerly, run_traced
+from wlasso_jax._batch.eager import EagerCall
+from wlasso_jax._batch.layout import Operands
+from wlasso_jax._batch.task import Chunk, Task
+from wlasso_jax._batch.traced import run_traced
 from wlasso_jax._inputs import Arguments, count, working_dtype
 from wlasso_jax._jax import is_traced, read_only
-from wlasso_jax._layout import Operands
 from wlasso_jax._progress import Report, reporting
 from wlasso_jax._solver.plan import Plan
 from wlasso_jax._solver.problem import Model
@@ -54,7 +56,7 @@ def limits(chunk: Chunk, exact: bool = False) -> Limits:
 def _device(X: Any, device: Any) -> Any:
     if device is None and isinstance(X, jax.Array):
         return min(X.devices(), key=lambda d: d.id)
-    device = device or jax.config.jax_default_device
+    device = device or jax.config.values["jax_default_device"]
     if isinstance(device, jax.Device):
         return device
     try:
@@ -109,7 +111,7 @@ class Call:
         task: Task,
         path: bool = False,
     ) -> Any:
-        """Broadcast the arguments and run. On a `path`, only `per_value` has the last batch axis."""
+        """Broadcast the arguments and run. On a `path`, only `per_value` has an axis for r."""
         named = self.data | self.per_problem | self.per_value
         shapes = {
             name: batch_shape(name, array) + (1,) * (path and name not in self.per_value)
@@ -144,10 +146,9 @@ class Call:
         X = self.check.X
         device = _device(X, self.options.get("device"))
         plan = Plan(False, device.platform == "cpu", max_active)
+        call = EagerCall(task, X, shapes["X"] + X.shape[-2:], operands, self.dtype, plan, device)
         with reporting(self.options.get("progress")) as report:
-            return run_eagerly(
-                task, X, shapes["X"] + X.shape[-2:], operands, self.dtype, plan, device, report
-            )
+            return call.run(report)
 
     def deliver(self, result: Any) -> Any:
         """NumPy results for NumPy input, and JAX results, on the device of X, for JAX input."""

@@ -5,13 +5,12 @@ from typing import Any, NamedTuple, Unpack
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from wlasso_jax._batch import Chunk
+from wlasso_jax._batch.layout import over_windows
+from wlasso_jax._batch.task import Chunk
 from wlasso_jax._call import Call, CheckKeywords, batch_shape
-from wlasso_jax._layout import over_windows
 from wlasso_jax._result import Fit
 from wlasso_jax._solver.certificate import Certificate, examine
 from wlasso_jax._sparse import densify

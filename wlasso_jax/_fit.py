@@ -1,14 +1,14 @@
 """`fit`, `path` and `r_max`."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Unpack
 
 import jax
 import numpy as np
 from jax.typing import ArrayLike
 
-from wlasso_jax._batch import Chunk
+from wlasso_jax._batch.task import Chunk
 from wlasso_jax._call import Call, SolverKeywords, limits
 from wlasso_jax._inputs import count
 from wlasso_jax._jax import namespace
@@ -28,7 +28,7 @@ def as_fit(r: Any, solution: Solution, m: int, is_path: bool, keep: bool) -> Fit
     """Wrap a solution (B, L). Unless `keep`, the coefficients of a failure become NaN."""
     xp, status = namespace(solution.coef), solution.status
     failed = status == Status.BAD_VALUES if keep else status != Status.CONVERGED
-    index, values = solution.index, solution.coef
+    index, values = solution.indices, solution.coef
     if xp is np:
         index, values = compact(np.where(index < m, index, 0), values)
     return Fit(
@@ -69,6 +69,12 @@ class _Solve:
             chunk.watch,
         )
         return as_fit(r, solution, chunk.design.shape[2], self.is_path, self.keep)
+
+    def accept(self, result: Fit) -> Fit | None:
+        if not result.converged.all():
+            return None
+        indices, values = compact(result.indices, result.values)
+        return replace(result, indices=indices, values=values)
 
 
 def _start(call: Call, init: ArrayLike | Fit, is_path: bool) -> Any:

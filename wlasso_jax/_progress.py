@@ -8,7 +8,7 @@ Report = Callable[[int, int], None]
 
 @contextmanager
 def reporting(progress: bool | Report | None, label: str = "Solving") -> Iterator[Report]:
-    """A function of (done, total): the user's own, or a bar on standard error if it is a terminal."""
+    """A function of (done, total): the user's own, or a bar if standard error is a terminal."""
     if callable(progress):
         yield progress
     elif not progress:

@@ -150,10 +150,8 @@ class Fit:
 
     def _precision(self) -> contextlib.AbstractContextManager[Any]:
         """Keeps float64 JAX arrays whole when `jax_enable_x64` is off."""
-        if isinstance(self.values, jax.Array) and self.values.dtype == np.float64:
-            if not is_traced(self):
-                return jax.enable_x64(True)
-        return contextlib.nullcontext()
+        wide = isinstance(self.values, jax.Array) and self.values.dtype == np.float64
+        return jax.enable_x64(True) if wide and not is_traced(self) else contextlib.nullcontext()
 
     def __repr__(self) -> str:
         if not isinstance(self.r, np.generic | np.ndarray | jax.Array) or is_traced(self):
@@ -173,4 +171,5 @@ class Fit:
 def load(path: str | os.PathLike[str]) -> Fit:
     """Read what `Fit.save` wrote, as NumPy arrays. Loading never runs code from the file."""
     fields = read_fields(path)
-    return jax.tree.map(read_only, Fit(**fields | {"status": Status(fields["status"])}))
+    fields["status"] = Status(fields["status"])
+    return jax.tree.map(read_only, Fit(**fields))

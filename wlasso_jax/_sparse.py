@@ -16,6 +16,7 @@ def densify(index: Any, values: Any, m: int) -> Any:
     stored = ((values != 0) & (index >= 0) & (index < m)).reshape(rows, -1)
     flat_index, flat = index.reshape(stored.shape), values.reshape(stored.shape)
     failed = xp.isnan(flat).any(-1)
+    dense: Any
     if isinstance(values, jax.Array):
         dense = put(jnp.zeros((rows, m), values.dtype), jnp.where(stored, flat_index, m), flat)
         dense = jnp.where(failed[:, None], jnp.nan, dense)

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from wlasso_jax._batch import Chunk
+from wlasso_jax._batch.layout import over_windows
+from wlasso_jax._batch.task import Chunk
 from wlasso_jax._call import Call, SolverKeywords, limits
 from wlasso_jax._fit import as_fit, warn_of_failures
-from wlasso_jax._layout import over_windows
 from wlasso_jax._result import Fit
 from wlasso_jax._solver.lemma import gather_candidates, margins
 from wlasso_jax._solver.plan import Plan, round_up
@@ -66,7 +66,7 @@ class _Witness:
             watch_failures,
         )
         measure = partial(margins, design, chunk.problem, support, candidates)
-        inputs = solution.index, solution.coef, solution.gap, r
+        inputs = solution.indices, solution.coef, solution.gap, r
         margin, least = map(xp.asarray, over_windows(measure, chunk.window, plan.traced, *inputs))
 
         outgrown = xp.asarray(support).sum(-1, keepdims=True) > size
@@ -75,9 +75,11 @@ class _Witness:
         margin = xp.where(solved, margin, np.nan)
         error = xp.where(xp.isfinite(margin), margin, 0) - xp.where(xp.isfinite(margin), least, 0)
         chunk.report(doubtful=abs(margin) <= error)
-        place = xp.minimum(solution.index, size - 1)
-        index = xp.take_along_axis(xp.asarray(candidates.index)[:, None], place, -1)
-        fit = as_fit(r, solution._replace(index=index, status=status), m, is_path=False, keep=False)
+        place = xp.minimum(solution.indices, size - 1)
+        index = xp.take_along_axis(xp.asarray(candidates.indices)[:, None], place, -1)
+        fit = as_fit(
+            r, solution._replace(indices=index, status=status), m, is_path=False, keep=False
+        )
         return Witness(solved & (least > 0), margin, error, fit)
 
 
@@ -106,6 +108,7 @@ def witness(
     call = Call("witness", X, y, options, SolverKeywords, support, r)
     mask = call.per_problem["support"] = call.check.support(support)
     call.per_value["r"] = call.real(call.check.positive("r", r))
+    largest: int | None
     if not isinstance(mask, jax.core.Tracer):
         largest = int(np.asarray(mask).sum(-1).max())
     else:

@@ -45,7 +45,7 @@ class Design(Protocol):
         """Whether the design is a pytree of device arrays, which can pass through `jit`."""
 
     def fold(self, step: Callable[[T, Block, Any], T], carry: T) -> T:
-        """Apply `step(carry, block, first column)` to blocks that cover, and may repeat, columns."""
+        """Apply `step(carry, block, first column)` to blocks, which may overlap."""
 
     def columns(self, index: Array) -> Array:
         """Columns index (D, k) as rows: (D, k, n). An index past the end gives any column."""

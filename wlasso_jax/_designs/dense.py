@@ -1,5 +1,6 @@
 """Dense matrices on the device."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -70,7 +71,7 @@ class Resident(ABC):
             return shift + first / gain, scale, new_gain, (cancelled | extreme).any(), passes + 1
 
         shift = self.gather(weights.argmax(-1), 1) if centre else zeros
-        start = (shift, zeros, zeros + 1, jnp.array(True), jnp.int32(0))
+        start: tuple[Array, ...] = (shift, zeros, zeros + 1, jnp.array(True), jnp.int32(0))
         mean, scale, *_ = lax.while_loop(lambda s: s[3] & (s[4] < _MOST_PASSES), one_pass, start)
         return Moments(mean, scale)
 
@@ -80,7 +81,7 @@ class Resident(ABC):
 class Dense(Resident):
     """`stored` is (D, n, M), or (D, M, n) if `transposed`, less `trim` unused entries in each row.
 
-    A single matrix needs no axis for D, which outside `jit` would cost a copy.
+    D may be any number of axes, or none, since outside `jit` a reshape would cost a copy.
     """
 
     stored: Array
@@ -93,8 +94,8 @@ class Dense(Resident):
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        count, major, minor = (1, *self.stored.shape)[-3:]
-        minor -= self.trim
+        *batch, major, minor = self.stored.shape
+        count, minor = math.prod(batch), minor - self.trim
         return (count, minor, major) if self.transposed else (count, major, minor)
 
     def products(self, vectors: Array) -> Array:

@@ -14,11 +14,13 @@ from wlasso_jax._designs.base import Block, Design
 from wlasso_jax._designs.dense import Dense, Joined, Resident
 
 T = TypeVar("T")
+# Gives a buffer of some size and dtype. On the CPU the design lives in that buffer.
+Allocator = Callable[[int, np.dtype], np.ndarray]
 
 # XLA's CPU client shares a buffer only if it starts on this boundary. NumPy's rarely do.
 _ALIGNMENT = 64
 # Below this size a copy is quicker than the seams of a borrowed matrix.
-COPY_BYTES = 32 * 2**20
+_COPY_BYTES = 32 * 2**20
 _BLOCK_BYTES = {"cpu": 8 * 2**20, "gpu": 256 * 2**20}
 _FEWEST_BLOCK_COLUMNS = 64
 _CACHE_BYTES = 2**19
@@ -44,13 +46,13 @@ def _separate(X: np.ndarray, out: np.ndarray) -> None:
         out[..., first : first + step] = runs[first : first + step].copy().view(X.dtype).T
 
 
-def upload(X: Any, dtype: np.dtype, device: Any) -> Dense:
+def upload(X: Any, dtype: np.dtype, device: Any, allocate: Allocator = np.empty) -> Dense:
     """Copy X (D, n, M) to the device once, in the order in which it is stored."""
     if isinstance(X, jax.Array):
         return Dense(jax.device_put(X, device).astype(dtype))
     interleaved = len(X) > 1 and X.strides[0] == X.itemsize
     stored, transposed = (X, False) if interleaved else _storage_order(X)
-    spare = np.empty(stored.size + _ALIGNMENT, dtype)
+    spare = allocate(stored.size + _ALIGNMENT, dtype)
     aligned = spare[_skip_to_boundary(spare) :][: stored.size].reshape(stored.shape)
     if interleaved:
         _separate(X, aligned)
@@ -118,7 +120,7 @@ def memory_budget(device: Any) -> int:
     return (stats["bytes_limit"] if stats else psutil.virtual_memory().total) // 4
 
 
-def as_design(X: Any, dtype: np.dtype, device: Any) -> Design:
+def as_design(X: Any, dtype: np.dtype, device: Any, allocate: Allocator = np.empty) -> Design:
     """The fastest design for X (D, n, M) or (n, M) that makes no large copy of it on the CPU."""
     size = math.prod(X.shape) * dtype.itemsize
     on_cpu = device.platform == "cpu"
@@ -126,8 +128,8 @@ def as_design(X: Any, dtype: np.dtype, device: Any) -> Design:
         return Dense(X)
     if X.ndim == 2:
         X = X[None]
-    if size <= COPY_BYTES:
-        return upload(X, dtype, device)
+    if size <= _COPY_BYTES:
+        return upload(X, dtype, device, allocate)
     if isinstance(X, np.ndarray) and X.dtype == dtype:
         stored, transposed = _storage_order(X)
         if not on_cpu and size <= 2 * memory_budget(device):

@@ -136,6 +136,7 @@ def _verdict(u: Array, probe: Probe, gathered: Gathered, found: Scan) -> Certifi
     certificate = certify(probe, gathered, found)
     # One non-finite coefficient makes every violation infinite, but it alone is to blame.
     broken = ~jnp.isfinite(u)
+    assert certificate.violation.column is not None
     column = jnp.where(broken.any(-1), broken.argmax(-1), certificate.violation.column)
     return certificate._replace(violation=Peak(certificate.violation.value, column))
 

@@ -25,7 +25,7 @@ def widen(solution: Solution, size: int, m: int) -> Solution:
         return solution
     padding = xp.zeros((*solution.coef.shape[:-1], extra), np.int32)
     return solution._replace(
-        index=xp.concatenate([solution.index, padding + m], -1),
+        indices=xp.concatenate([solution.indices, padding + m], -1),
         coef=xp.concatenate([solution.coef, padding], -1, dtype=solution.coef.dtype),
     )
 
@@ -67,7 +67,7 @@ def _drive_eagerly(
 def _drive_traced(
     design: Design, path: Path, state: State, sizes: list[int], solution: Solution, plan: Plan
 ) -> Solution:
-    """One `lax.while_loop` for each size of working set. Larger ones run only if they are needed."""
+    """One `lax.while_loop` for each size of working set. Larger ones run only if needed."""
     size, larger = sizes[0], sizes[1:]
     length, m, width = path.r.shape[1], design.shape[2], state.progress.u.shape[1]
 

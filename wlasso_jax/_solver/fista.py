@@ -100,4 +100,6 @@ def fista(problem: Restricted, u: Array, g: Array, budget: Array) -> tuple[Array
         return u, g, steps, running(u, g, steps)
 
     steps = jnp.zeros_like(budget)
-    return lax.while_loop(lambda s: s[3].any(), refine, (u, g, steps, running(u, g, steps)))[:3]
+    start: tuple[Array, ...] = (u, g, steps, running(u, g, steps))
+    u, g, steps, _ = lax.while_loop(lambda s: s[3].any(), refine, start)
+    return u, g, steps

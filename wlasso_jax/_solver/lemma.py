@@ -19,7 +19,7 @@ from wlasso_jax._sparse import densify
 class Candidates(NamedTuple):
     """The problems on their candidate sets, as k columns."""
 
-    index: Array  # (B, k), padded with M
+    indices: Array  # (B, k), padded with M
     design: Dense
     problem: Problem
     columns: Array  # (B, k, n)

@@ -156,7 +156,9 @@ def finish(
         end = lax.while_loop(
             lambda s: (~s.settled | (s.worst >= 0)) & s.queue.has_room & (s.steps < allowed),
             lambda s: _descend(matrix, t, aim, s),
-            _Point(walk.u, g, newton, False, jnp.int32(-1), walk.steps[lane], walk.queue),
+            _Point(
+                walk.u, g, newton, jnp.array(False), jnp.int32(-1), walk.steps[lane], walk.queue
+            ),
         )
         refinements = jnp.where(over, 0, walk.refinements) + end.queue.has_room
         steps = walk.steps.at[lane].set(end.steps)

@@ -7,6 +7,7 @@ _RUNGS = (32, 128, 256, 512, 1024, 1536, 2048, 3072, 4096)
 TRACED_MAX_ACTIVE = 2048
 _CPU_SCAN_ELEMENTS = 2**21
 _CPU_DESIGN_ELEMENTS = 3_500_000
+_CPU_CACHE_ELEMENTS = 2**16
 _CPU_SHARING = 16
 
 
@@ -33,7 +34,7 @@ class Plan:
         size = round_up(min(int((n * m / sharing) ** 0.5 / 20), n, 512))
         size = max(size, 128)
         sizes = []
-        while size < top * (0.5 if self.traced else 0.8):
+        while size < top * (0.5 if self.traced else 0.85):
             sizes.append(size)
             size = round_up(4 * size if self.traced else size + 1)
         return [*sizes, top]
@@ -56,7 +57,7 @@ class Plan:
         most = budget // each
         if self.on_cpu:  # Staying in cache matters more than width.
             most = min(most, max(_CPU_SCAN_ELEMENTS // scanned, _CPU_SHARING))
-            designs = _CPU_DESIGN_ELEMENTS // (n * m)
+            designs = (_CPU_CACHE_ELEMENTS if self.traced else _CPU_DESIGN_ELEMENTS) // (n * m)
         else:
             designs = budget // (n * m)
         return min(most // problems, designs), most

@@ -97,7 +97,7 @@ class _Window(NamedTuple):
     live: Array  # (B,): how many lanes are open tuning values. The others repeat the last of them.
     u: Array  # (B, W, K)
     budget: Array  # (B, W)
-    restricted: Restricted  # Without its Gram matrix, which would be copied on the way out.
+    local: tuple[Array, Array, Array, Array]  # The rest of a Restricted, after its Gram matrix.
 
 
 @jax.jit
@@ -107,10 +107,10 @@ def _pose(path: Path, working: WorkingSet, before: Array, progress: Progress) ->
     live = jnp.minimum(length - progress.done, jnp.where(progress.crowded, 1, len(lanes)))
     at = progress.done[:, None] + jnp.minimum(lanes, live[:, None] - 1)
     r = take(path.r, at, 1)
-    t = thresholds(take(problem.penalty, working.index, jnp.inf), r)
+    t = thresholds(take(problem.penalty, working.indices, jnp.inf), r)
 
-    start = 0 if progress.warm is None else take(progress.warm, working.index, 0)[:, None]
-    u = jnp.where((working.index == before)[:, None], progress.u, start)
+    start = 0 if progress.warm is None else take(progress.warm, working.indices, 0)[:, None]
+    u = jnp.where((working.indices == before)[:, None], progress.u, start)
     residual = problem.y - einsum("bk,bkn->bn", u[:, 0], working.columns)
     if progress.warm is not None:  # A start that is worse than zero is dropped.
         penalty = jnp.where(u[:, 0] == 0, 0, t[:, 0] * jnp.abs(u[:, 0])).sum(-1)
@@ -120,14 +120,14 @@ def _pose(path: Path, working: WorkingSet, before: Array, progress: Progress) ->
     gradient = einsum("bkn,bn->bk", working.columns, residual)
     accuracy = limits.aim[:, None, None] * jnp.where((t > 0) & jnp.isfinite(t), t, 1)
     budget = jnp.where(lanes < live[:, None], limits.max_iter[:, None] - progress.steps, 0)
-    return _Window(r, live, u, budget, Restricted(None, u[:, 0], gradient, t, accuracy))
+    return _Window(r, live, u, budget, (u[:, 0], gradient, t, accuracy))
 
 
 @compiled(donate_argnames="working")
 def _open_window(
     design: Design, path: Path, working: WorkingSet, progress: Progress
 ) -> tuple[WorkingSet, _Window]:
-    before = working.index + 0  # A copy, since the working set is updated in place.
+    before = working.indices + 0  # A copy, since the working set is updated in place.
     working = working_set.refill(design, path.problem, working, progress.priority)
     return working, _pose(path, working, before, progress)
 
@@ -156,7 +156,7 @@ def _settle(
 ) -> tuple[Progress, Array, Solution]:
     """Close the leading tuning values that are certified or hopeless, and plan the next round."""
     problem, tol, old = path.problem, path.limits.tol[:, None], state.progress
-    index, basic, u = state.working.index, state.working.tableau.basic, window.u
+    index, basic, u = state.working.indices, state.working.tableau.basic, window.u
     lanes, (size, m) = jnp.arange(u.shape[1]), (u.shape[2], problem.penalty.shape[1])
     solution = conclude(problem, index, answer, found)
 
@@ -212,7 +212,7 @@ def advance(
     The solution's leading lanes are final, as many as `done` has risen by.
     """
     working, window = _open_window(design, path, state.working, state.progress)
-    restricted = window.restricted._replace(gram=working.gram)
+    restricted = Restricted(working.gram, *window.local)
     u, tableau, steps = solve_windows(restricted, working.tableau, window.u, window.budget, on_cpu)
     working, window = working._replace(tableau=tableau), window._replace(u=u)
     answer = _draft(path, working, window, u)

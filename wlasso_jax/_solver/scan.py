@@ -121,4 +121,5 @@ def scan_leading(design: Design, problem: Problem, probe: Probe, lanes: int) -> 
     )
     found = scan(design, problem, leading)
     lane = np.minimum(np.arange(probe.r.shape[1]), lanes - 1)
-    return Scan(*(Peak(peak.value[:, lane], None) for peak in found[:2]), found.score)
+    penalised, free = (Peak(peak.value[:, lane], None) for peak in found[:2])
+    return Scan(penalised, free, found.score)

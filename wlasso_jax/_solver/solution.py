@@ -30,7 +30,7 @@ class Limits(NamedTuple):
 class Solution(NamedTuple):
     """Answers for (B, W) tuning values, or for (B, L)."""
 
-    index: Any  # (B, W, k), padded with M
+    indices: Any  # (B, W, k), padded with M
     coef: Any  # (B, W, k)
     intercept: Any
     covariate_coef: Any  # (B, W, q)
@@ -56,7 +56,7 @@ class Draft(NamedTuple):
 def draft(problem: Problem, working: WorkingSet, u: Array, r: Array, limits: Limits) -> Draft:
     """Round u (B, W, K) as it will be returned, and measure that at r (B, W), in units of 1."""
     unit, nuisance = problem.unit[:, None], problem.nuisance
-    inverse_scale = take(problem.inverse_scale, working.index, 0)
+    inverse_scale = take(problem.inverse_scale, working.indices, 0)
     coef = u * unit[..., None] * inverse_scale[:, None]
     coef = jnp.where(limits.single, lax.reduce_precision(coef, 8, 23), coef)
     u = to_standard(problem, coef, inverse_scale)
@@ -68,7 +68,7 @@ def draft(problem: Problem, working: WorkingSet, u: Array, r: Array, limits: Lim
     terms = jnp.concatenate(
         [
             (problem.y_mean[:, None] + multiples[..., 0])[..., None],
-            -coef * take(problem.mean, working.index, 0)[:, None],
+            -coef * take(problem.mean, working.indices, 0)[:, None],
             -covariate_coef * nuisance.mean[:, None],
         ],
         -1,
@@ -83,7 +83,9 @@ def draft(problem: Problem, working: WorkingSet, u: Array, r: Array, limits: Lim
     drift = fitted * rounding * (jnp.linalg.norm(terms / unit[..., None], axis=-1) * 2)
 
     probe = Probe(found.vector, noise, r, limits.tol)
-    gathered = check_columns(nothing_gathered(r), problem, working.index, working.columns, u, probe)
+    gathered = check_columns(
+        nothing_gathered(r), problem, working.indices, working.columns, u, probe
+    )
     violation = jnp.maximum(gathered.violation.value, found.nuisance_violation + drift)
     return Draft(coef, intercept, covariate_coef, probe, gathered, violation)
 
@@ -93,7 +95,7 @@ def conclude(problem: Problem, index: Array, answer: Draft, found: Scan) -> Solu
     certificate = certify(answer.probe, answer.gathered, found)
     zero = jnp.zeros(answer.intercept.shape, jnp.int32)
     return Solution(
-        index=jnp.where(answer.coef == 0, problem.penalty.shape[1], index[:, None]),
+        indices=jnp.where(answer.coef == 0, problem.penalty.shape[1], index[:, None]),
         coef=answer.coef,
         intercept=answer.intercept,
         covariate_coef=answer.covariate_coef,

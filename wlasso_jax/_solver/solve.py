@@ -36,7 +36,7 @@ def _without_columns(design: Design, problem: Problem, limits: Limits) -> Null:
     answer = draft(problem, working, 0 * one[..., None], one, limits)
     found = scan(design, problem, answer.probe)
     answer = answer._replace(probe=answer.probe._replace(r=one * jnp.inf))
-    return Null(conclude(problem, working.index, answer, found), found.score)
+    return Null(conclude(problem, working.indices, answer, found), found.score)
 
 
 def null_model(
@@ -97,7 +97,7 @@ def _set_out(
         status=jnp.where(good, Status.CONVERGED, Status.BAD_VALUES).astype(jnp.int32),
     )
     if init is None and problem.has_free:
-        init = densify(null.index, null.coef, problem.penalty.shape[1])[:, 0]
+        init = densify(null.indices, null.coef, problem.penalty.shape[1])[:, 0]
     if init is not None:
         init = to_standard(problem, init[:, None], problem.inverse_scale)[:, 0]
         init = jnp.where(jnp.isfinite(init), init, 0)

@@ -19,7 +19,7 @@ _SMALLEST_GROUP = 32
 
 
 class WorkingSet(NamedTuple):
-    index: Array  # (B, K): the column in each slot, or M for an empty slot
+    indices: Array  # (B, K): the column in each slot, or M for an empty slot
     columns: Array  # (B, K, n)
     loadings: Array  # (B, K, 1 + q)
     gram: Array  # (B, K, K)
@@ -52,7 +52,7 @@ def enlarge(problem: Problem, old: WorkingSet, size: int) -> WorkingSet:
 
 class _Arrivals(NamedTuple):
     slots: Array  # (groups, B, k), padded with K
-    index: Array  # (groups, B, k), padded with M
+    indices: Array  # (groups, B, k), padded with M
     groups: Array  # How many groups are in use.
 
 
@@ -88,7 +88,11 @@ def _insert(
         put(old.gram, slots, rows), slots, rows
     )
     return WorkingSet(
-        put(old.index, slots, index), columns, put(old.loadings, slots, loadings), gram, old.tableau
+        put(old.indices, slots, index),
+        columns,
+        put(old.loadings, slots, loadings),
+        gram,
+        old.tableau,
     )
 
 
@@ -104,11 +108,11 @@ def _sweep_arrivals(tableau: Tableau, gram: Array, arrivals: _Arrivals) -> Table
 
 
 def refill(design: Design, problem: Problem, old: WorkingSet, priority: Array) -> WorkingSet:
-    """Hold the columns of highest priority (B, M). Only new rows of the Gram matrix are computed."""
-    arrivals = _choose(old.index, priority)
+    """Hold the columns of highest priority (B, M). Only their new Gram rows are computed."""
+    arrivals = _choose(old.indices, priority)
 
     def insert(i: Array, current: WorkingSet) -> WorkingSet:
-        index = arrivals.index[i]
+        index = arrivals.indices[i]
         return _insert(current, problem, arrivals.slots[i], index, raw_columns(design, index))
 
     new = repeat(arrivals.groups, insert, old)

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from wlasso_jax._solver.plan import Plan
 from wlasso_jax._solver.problem import Model
 
 
@@ -92,6 +94,48 @@ class Layout:
         ordered = array.reshape((*(self.shape[axis] for axis in self._order), *core))
         axes = sorted(range(self.rank), key=self._order.__getitem__)
         return ordered.transpose((*axes, *range(self.rank, ordered.ndim)))
+
+
+class Chunks:
+    """The batch as a list of equal chunks, each some problems on some consecutive designs."""
+
+    def __init__(
+        self, shape: tuple[int, ...], operands: Operands, dtype: np.dtype, plan: Plan, budget: int
+    ) -> None:
+        self.layout = layout = Layout(operands, shape[:-2])
+        designs, problems, length = layout.counts
+        self._flat = jax.tree.map(layout.flatten, operands)
+        self._tables = layout.tables(operands)
+        extra = sum(math.prod(a.shape[1:]) for a in jax.tree.leaves(self._flat.per_value))
+        most = plan.chunk(shape[-2], shape[-1], problems, length, extra, budget // dtype.itemsize)
+        self.designs, self.problems = Split.of(designs, most[0]), Split.of(problems, most[1])
+        self.starts = [(d, p) for d in self.designs.starts for p in self.problems.starts]
+        # Tuning values in all chunks, with those counted twice where chunks overlap.
+        self.work = len(self.starts) * self.designs.size * self.problems.size * length
+
+    def rows(self, design: int, problem: int) -> Operands:
+        def cut(table: np.ndarray) -> np.ndarray:
+            table = table[design : design + self.designs.size]
+            if table.shape[1] > 1:
+                table = table[:, problem : problem + self.problems.size]
+            return table.reshape(-1, *table.shape[2:])
+
+        return jax.tree.map(cut, self._tables)
+
+    def operands(self, rows: Operands, dtype: np.dtype) -> Operands:
+        def cast(values: Any) -> Any:
+            return values.astype(dtype) if jnp.issubdtype(values.dtype, jnp.floating) else values
+
+        return jax.tree.map(lambda values, at: cast(values[at]), self._flat, rows)
+
+    def assemble(self, stacked: Any) -> Any:
+        """Results (chunks, B, L, ...) in the batch's own shape."""
+        if len(self.starts) == 1:
+            return self.layout.restore(stacked[0])
+        (design_chunk, design), (chunk, problem) = self.designs.locate(), self.problems.locate()
+        chunk = design_chunk[:, None] * len(self.problems.starts) + chunk
+        place = design[:, None] * self.problems.size + problem
+        return self.layout.restore(stacked[chunk.ravel(), place.ravel()])
 
 
 def over_windows(function: Callable[..., Any], window: int, traced: bool, *arrays: Any) -> Any:

@@ -1,0 +1,1 @@
+"""Run a task over a broadcast batch, in chunks that fit memory, eagerly or under a trace."""

@@ -1,0 +1,60 @@
+"""What a public function asks to have run, and what it is handed for each chunk."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol, runtime_checkable
+
+import jax
+import numpy as np
+
+from wlasso_jax._designs import Design
+from wlasso_jax._solver.drivers import Watcher
+from wlasso_jax._solver.plan import Plan
+from wlasso_jax._solver.problem import Problem
+from wlasso_jax._status import Status
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """B problems with L tuning values each."""
+
+    design: Design
+    problem: Problem
+    per_problem: dict[str, Any]  # (B, ...)
+    per_value: dict[str, Any]  # (B, L, ...)
+    single: bool  # Whether results are wanted in float32, even if they are computed in float64.
+    plan: Plan
+    # To be told statuses. A PRECISION among them restarts the chunk in float64, where possible.
+    watch: Watcher
+
+    @property
+    def window(self) -> int:
+        """How many tuning values of each problem to scan at once."""
+        batch, length = self.per_value["r"].shape
+        return self.plan.window(length, batch // self.design.shape[0])
+
+    def report(self, doubtful: Any) -> None:
+        """Count answers as finished, unless float64 could decide some that are doubtful."""
+        if not self.plan.traced:
+            doubtful = np.asarray(doubtful) & (self.problem.y.dtype == np.float32)
+            self.watch(np.where(doubtful, Status.PRECISION, Status.CONVERGED))
+
+
+# Returns a pytree of (B, L, ...) arrays. A last axis whose length varies is padded with zeros.
+Task = Callable[[Chunk], Any]
+
+
+@runtime_checkable
+class Iterative(Protocol):
+    """A task of many steps, which on small designs is best compiled whole."""
+
+    def accept(self, result: Any) -> Any:
+        """A traced result, as an ordinary call would give it. None if that call might do better."""
+
+
+@contextlib.contextmanager
+def standard_promotion() -> Iterator[None]:
+    """The package broadcasts and mixes dtypes freely, whatever the caller has made strict."""
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        yield

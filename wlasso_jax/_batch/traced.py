@@ -1,0 +1,57 @@
+"""A whole batch as one compiled program, into which `jax.vmap` adds batch axes."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.custom_batching import custom_vmap
+
+from wlasso_jax._batch.layout import Chunks, Operands
+from wlasso_jax._batch.task import Chunk, Task, standard_promotion
+from wlasso_jax._designs import Dense, memory_budget
+from wlasso_jax._solver.plan import Plan
+from wlasso_jax._solver.problem import prepare
+
+
+@partial(jax.jit, static_argnames=("task", "plan", "budget", "batch"))
+def whole_batch(
+    X: Dense, operands: Operands, task: Task, plan: Plan, budget: int, batch: tuple[int, ...]
+) -> Any:
+    """`batch` is the shape of the stack X, aligned with the operands. Equal tasks hash alike."""
+    dtype, (_, n, m) = X.stored.dtype, X.shape
+    chunks = Chunks((*batch, n, m), operands, dtype, plan, budget)
+
+    def run(first: Any, rows: Operands) -> Any:
+        design = replace(X, stored=lax.dynamic_slice_in_dim(X.data, first, chunks.designs.size))
+        mine = chunks.operands(rows, dtype)
+        problem, single = prepare(design, mine.model), dtype == np.float32
+        return task(
+            Chunk(design, problem, mine.per_problem, mine.per_value, single, plan, lambda _: None)
+        )
+
+    jobs = [(design, chunks.rows(design, problem)) for design, problem in chunks.starts]
+    if len(jobs) == 1:
+        stacked = jax.tree.map(lambda a: a[None], run(*jobs[0]))
+    else:
+        stacked = lax.map(lambda job: run(*job), jax.tree.map(lambda *a: np.stack(a), *jobs))
+    return jax.tree.map(chunks.assemble, stacked)
+
+
+def run_traced(task: Task, X: Any, operands: Operands, dtype: np.dtype, plan: Plan) -> Any:
+    budget = memory_budget(jax.local_devices()[0])
+
+    @custom_vmap
+    def run(X: Any, operands: Operands) -> Any:
+        with standard_promotion():
+            return whole_batch(Dense(X), operands, task, plan, budget, X.shape[:-2])
+
+    @run.def_vmap
+    def one_more_batch_axis(_: int, batched: Any, *args: Any) -> Any:
+        result = run(*jax.tree.map(lambda a, has: a if has else a[None], list(args), list(batched)))
+        return result, jax.tree.map(lambda _: True, result)
+
+    return run(jnp.asarray(X, dtype), jax.tree.map(jnp.asarray, operands))
