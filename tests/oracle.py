@@ -57,7 +57,9 @@ class Oracle:
         dead = (self.norm == 0) | np.isinf(self.p)
         if not np.isfinite(coef).all() or coef[dead].any():
             return np.inf
-        scale = np.sqrt(self.null) or 1.0
+        # Where the null model leaves only round-off, there is no residual to measure against.
+        size = np.sqrt(self.v @ self.y**2)
+        scale = np.sqrt(self.null) if np.sqrt(self.null) > 1e-13 * size else size or 1.0
         e, worst = self.yc - self.X @ coef, [0.0]
         if intercept is None:
             e = self.profile(e)

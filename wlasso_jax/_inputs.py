@@ -146,6 +146,8 @@ class Arguments:
         index = xp.atleast_1d(xp.asarray(support)).astype(int)
         if xp is np:
             require("support", index, (index >= -self.m) & (index < self.m), f"M is {self.m}")
+            if index.shape[-1] == self.m > 2 and np.isin(index, (0, 1)).all():
+                raise ValueError("support looks like a mask of 0 and 1. Pass support.astype(bool).")
         mask = xp.zeros((*index.shape[:-1], self.m), bool)
         at = (*(axis[..., None] for axis in np.indices(index.shape[:-1], sparse=True)), index)
         if xp is jnp:

@@ -120,6 +120,7 @@ def _weights(model: Model, shape: tuple[int, int, int]) -> tuple[Array, Moments]
     count, n, m = shape
     given = model.sample_weight
     weight = jnp.ones((count, n), model.y.dtype) if given is None else given
+    weight = lax.optimization_barrier(weight)  # XLA would spend seconds folding n constants.
     weight = jnp.where(weight >= 0, weight, jnp.nan) / largest(weight)[:, None]
     weight = (weight / weight.sum(-1, keepdims=True)).reshape(count, -1, n)
     return weight, Moments(*jnp.zeros((2, *weight.shape[:2], m), weight.dtype))

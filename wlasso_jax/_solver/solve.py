@@ -29,6 +29,10 @@ class Null(NamedTuple):
     score: Array  # (B, M), of the response at r = 1
 
 
+def _eps(problem: Problem) -> float:
+    return float(jnp.finfo(problem.y.dtype).eps)
+
+
 @compiled()
 def _without_columns(design: Design, problem: Problem, limits: Limits) -> Null:
     working = working_set.empty(problem, 1)
@@ -43,10 +47,19 @@ def null_model(
     design: Design, problem: Problem, limits: Limits, plan: Plan, watch: Watcher
 ) -> Null:
     null = _without_columns(design, problem, limits)
-    if not problem.has_free:
-        return null
-    # Least squares on the free columns is the Lasso at an infinite r.
-    exact = limits._replace(aim=limits.aim * 0)
+    if problem.has_free:
+        null = _with_free_columns(design, problem, null, limits, plan, watch)
+    if not plan.traced and problem.y.dtype == jnp.float32:
+        lost = np.asarray(largest_r(problem, null.solution)) < np.asarray(null.solution.peak)[:, 0]
+        watch(np.full(lost.sum(), Status.PRECISION))  # r_max is too small for float32 to tell.
+    return null
+
+
+def _with_free_columns(
+    design: Design, problem: Problem, null: Null, limits: Limits, plan: Plan, watch: Watcher
+) -> Null:
+    """Least squares on the free columns is the Lasso at an infinite r."""
+    exact = limits._replace(aim=jnp.minimum(limits.aim, _eps(problem) ** 0.7))
     path = Path(problem, jnp.full_like(null.solution.kkt, jnp.inf), exact)
     done = (~problem.valid | ~(problem.penalty == 0).any(-1)).astype(jnp.int32)
 
@@ -62,7 +75,7 @@ def largest_r(problem: Problem, null: Solution) -> Array:
     """r_max (B,). It is 0 where round-off alone keeps it positive, and NaN on failure."""
     peak = null.peak[:, 0]
     leverage = largest(jnp.where(problem.penalty > 0, 1 / problem.penalty, 0))
-    floor = float(jnp.finfo(peak.dtype).eps) ** 0.8 * leverage * problem.unit
+    floor = _eps(problem) ** (0.55 if problem.has_free else 0.8) * leverage * problem.unit
     solved = problem.valid & (null.status[:, 0] == Status.CONVERGED)
     return jnp.where(solved, jnp.where(peak > floor, peak, 0), jnp.nan)
 
