@@ -40,7 +40,7 @@ def run(tmp_path, monkeypatch, capsys):
 
 
 def read(name):
-    return pd.read_csv(name, sep="\t", float_precision="round_trip")
+    return pd.read_csv(name, sep="\t")
 
 
 def assert_solves(X=X, y=y, names=NAMES, **model):
@@ -144,7 +144,7 @@ def edited(line, column, text):
         (edited(1, 2, "a"), "", "2 columns named 'a'"),
         (edited(1, 2, ""), "", "column 3 holds"),
         (edited(9, 2, "1,5"), "", "line 9: 8 cells"),
-        ("My study\n" + CSV, "", "line 1"),
+        ("My study\n" + CSV, "", "first line names ['My study']"),
         (FRAME.to_csv(sep=";", decimal=","), "", "--decimal-comma"),
         ("a,y\n", "", "at least one row"),
         ("a,y\n1,NA\n", "", "no row with a value"),

@@ -92,6 +92,6 @@ def test_traced_float32_solves_an_ordinary_problem():
         "penalty_factor": np.ones(M),
     }
     fit = jax.device_get(traced_path(X, y, model))
-    assert_certified(fit, X, y, tol=1e-3)
+    assert_certified(fit, X, y, tol=1e-3, **model)
     exact = wl.fit(X.astype(float), y, float(fit.r[-1]))
     assert objectives(fit, X, y)[-1] == pytest.approx(objectives(exact, X, y), rel=1e-5)

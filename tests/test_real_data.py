@@ -41,11 +41,11 @@ def test_command_matches_glmnet(real, data_folder, tmp_path, name):
     record = json.loads((tmp_path / "out.json").read_text())
     assert record["r"] == grid
     assert all(record["converged"])
-    rows = pd.read_csv(tmp_path / "out.coef.tsv", sep="\t", float_precision="round_trip")
+    rows = pd.read_csv(tmp_path / "out.coef.tsv", sep="\t")
     with np.load(source) as data:
         names = data["names"].tolist()
     coef, oracle = np.zeros_like(glmnet["coef"]), Oracle(X, y)
-    coef[[grid.index(r) for r in rows.R], [names.index(name) for name in rows.ID]] = rows.BETA
+    coef[np.abs(rows.R.to_numpy()[:, None] - grid).argmin(1), [names.index(name) for name in rows.ID]] = rows.BETA
     for at, r in enumerate(grid):
         assert oracle.violation(coef[at], r, record["intercept"][at], []) <= 1e-6
         assert oracle.objective(coef[at], r) == pytest.approx(glmnet["objective"][at], rel=1e-9)

@@ -16,14 +16,15 @@ def densify(index: Any, values: Any, m: int) -> Any:
     stored = ((values != 0) & (index >= 0) & (index < m)).reshape(rows, -1)
     flat_index, flat = index.reshape(stored.shape), values.reshape(stored.shape)
     failed = xp.isnan(flat).any(-1)
+    nan = np.array(np.nan).astype(values.dtype)  # A mask has none, and must stay a mask.
     dense: Any
     if isinstance(values, jax.Array):
         dense = put(jnp.zeros((rows, m), values.dtype), jnp.where(stored, flat_index, m), flat)
-        dense = jnp.where(failed[:, None], jnp.nan, dense)
+        dense = jnp.where(failed[:, None], nan, dense)
     else:
         dense = np.zeros((rows, m), values.dtype)
         dense[stored.nonzero()[0], flat_index[stored]] = flat[stored]
-        dense[failed] = np.nan
+        dense[failed] = nan
     return dense.reshape(*values.shape[:-1], m)
 
 

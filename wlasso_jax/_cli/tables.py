@@ -50,7 +50,7 @@ def locate(path: Path, names: Sequence[str], wanted: Sequence[str]) -> list[int]
     for name in wanted:
         if name not in position:
             close = difflib.get_close_matches(name, names, 1)
-            hint = f"Did you mean {close[0]!r}?" if close else f"Its header begins {names[:5]}."
+            hint = f"Did you mean {close[0]!r}?" if close else f"Its first line names {names[:5]}."
             raise ValueError(f"{path} has no column {name!r}. {hint}")
     return [position[name] for name in wanted]
 

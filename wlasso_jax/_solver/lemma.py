@@ -76,10 +76,11 @@ def _probe(candidates: Candidates, index: Array, coef: Array, gap: Array, r: Arr
     if candidates.whitener is not None:
         g, t = einsum("bwn,bkn->bwk", found.vector, columns), thresholds(problem.penalty, r)
         whitened = einsum("bjk,bwk->bwj", candidates.whitener, defect(u, g - t, g + t))
+        # Round-off in the products is magnified like a defect. Round-off in the residual is not.
+        norm, eps = partial(jnp.linalg.norm, axis=-1), jnp.finfo(u.dtype).eps
         gain = jnp.linalg.norm(candidates.whitener, axis=1).sum(-1, keepdims=True)
-        error = jnp.minimum(
-            error, nan_to_inf(jnp.linalg.norm(whitened, axis=-1) + gain * found.noise)
-        )
+        rounding = 2 * eps * (gain * norm(found.vector) + 1) + 2 * found.noise
+        error = jnp.minimum(error, nan_to_inf(norm(whitened) + rounding))
     twice = partial(jnp.concatenate, axis=1)
     noise = twice([0 * error, error + 2 * found.noise])
     return Probe(twice([found.vector] * 2), noise, twice([r, r]), jnp.ones_like(problem.unit))

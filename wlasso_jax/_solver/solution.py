@@ -80,7 +80,7 @@ def draft(problem: Problem, working: WorkingSet, u: Array, r: Array, limits: Lim
     rounding = jnp.where(limits.single, jnp.finfo(jnp.float32).eps, jnp.finfo(u.dtype).eps) / 2
     fitted = problem.y.any(-1, keepdims=True)
     noise = found.noise + fitted * rounding * jnp.linalg.norm(found.nuisance_coef[..., 1:], axis=-1)
-    drift = fitted * 2 * rounding * jnp.abs(terms).sum(-1) / unit
+    drift = fitted * 4 * rounding * jnp.abs(terms).sum(-1) / unit
 
     probe = Probe(found.vector, noise, r, limits.tol)
     gathered = check_columns(
