@@ -30,6 +30,8 @@ solve_one <- function(i) {
 invisible(gc())
 cat("5", file = "/proc/self/clear_refs")
 before <- megabytes("VmRSS")
+cat("ready\n")
+flush(stdout())
 seconds <- numeric(calls)
 for (call in seq_len(calls)) {
   start <- Sys.time()

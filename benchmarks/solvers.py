@@ -25,6 +25,7 @@ class Solver:
     tols: tuple[float, ...]
     default: float | None = None
     modes: tuple[str, ...] = ("threads", "one thread", "processes")
+    grace: float = 2  # Seconds for imports, compilation and writing, beyond any time limit.
 
 
 def _decades(loosest: int, tightest: int) -> tuple[float, ...]:
@@ -40,8 +41,8 @@ PEERS = {
         Solver("sklearn_cd", "numpy", _decades(3, 13)),
         Solver("celer", "numpy", _decades(3, 14)),
         Solver("glmnet", "R", _decades(8, 22), default=1e-7, modes=("one thread", "processes")),
-        Solver("skglm", "numpy", _decades(3, 10)),
-        Solver("jaxopt", "jaxopt", _decades(3, 10), modes=("threads",)),
+        Solver("skglm", "numpy", _decades(3, 10), grace=8),
+        Solver("jaxopt", "jaxopt", _decades(3, 10), modes=("threads",), grace=4),
     )
 }
 

@@ -16,8 +16,6 @@ from benchmarks.solvers import HERE, Solver, command
 from benchmarks.workloads import Data, violation
 
 ACCURACY = 1e-5
-# Imports, loading the data and skglm's compilation, none of which counts against a time limit.
-START_UP_SECONDS = 25
 
 
 @dataclass(frozen=True)
@@ -50,7 +48,9 @@ class Bench:
             line, cwd=HERE.parent, env=env, stdout=subprocess.PIPE, start_new_session=True
         ) as worker:
             try:
-                output, _ = worker.communicate(timeout=START_UP_SECONDS + calls * limit)
+                worker.stdout.readline()
+                worker.wait(timeout=solver.grace + calls * limit)
+                output = worker.stdout.read()
             except subprocess.TimeoutExpired:
                 return None
             finally:

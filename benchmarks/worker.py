@@ -2,8 +2,8 @@
 
     python -m benchmarks.worker FOLDER SOLVER TOL MODE CALLS
 
-Prints the seconds of each call and the peak memory above the data as JSON, and writes the
-nonzero coefficients to FOLDER/nonzeros.
+Prints "ready" once loaded, then the seconds of each call and the peak memory above the data as JSON.
+Writes the nonzero coefficients to FOLDER/nonzeros.
 """
 
 import importlib
@@ -64,6 +64,7 @@ def main(folder: Path, name: str, tol: float, mode: str, calls: int) -> None:
     call = _ours(data, tol, mode) if ours else _peer(data, name, tol, mode)
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak, VmHWM.
     before = _megabytes("VmRSS")
+    print("ready", flush=True)
     seconds = []
     for _ in range(calls):
         start = time.perf_counter()

@@ -19,6 +19,7 @@ class Workload:
     goal: float
     responses: int = 1
     designs: int = 1
+    favourite: str = "adelie"  # The peer to time first, which sets the others' time limit.
 
     def scaled(self, factor: float) -> "Workload":
         """The same workload with `factor` times the rows and columns."""
@@ -29,12 +30,12 @@ class Workload:
 WORKLOADS = {
     "wide": Workload(1_000, 100_000, 0.5, 50, 100, 0.05, goal=5),
     "deep": Workload(1_000, 100_000, 0.5, 50, 100, 0.01, goal=8),
-    "correlated": Workload(500, 20_000, 0.95, 30, 100, 0.02, goal=4),
-    "small": Workload(100, 5_000, 0.5, 10, 100, 0.01, goal=2),
-    "tall": Workload(10_000, 5_000, 0.5, 200, 100, 0.01, goal=3),
+    "correlated": Workload(500, 20_000, 0.95, 30, 100, 0.02, goal=4, favourite="sklearn_lars"),
+    "small": Workload(100, 5_000, 0.5, 10, 100, 0.01, goal=2, favourite="sklearn_lars"),
+    "tall": Workload(10_000, 5_000, 0.5, 200, 100, 0.01, goal=3, favourite="sklearn_cd"),
     "single": Workload(1_000, 400_000, 0.5, 30, 1, 0.2, goal=2),
     "responses": Workload(1_000, 20_000, 0.5, 20, 20, 0.15, goal=10, responses=64),
-    "replicates": Workload(200, 2_000, 0.5, 10, 20, 0.15, goal=2, designs=256),
+    "replicates": Workload(200, 2_000, 0.5, 10, 20, 0.15, goal=2, designs=256, favourite="celer"),
 }
 
 

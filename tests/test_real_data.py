@@ -45,7 +45,9 @@ def test_command_matches_glmnet(real, data_folder, tmp_path, name):
     with np.load(source) as data:
         names = data["names"].tolist()
     coef, oracle = np.zeros_like(glmnet["coef"]), Oracle(X, y)
-    coef[np.abs(rows.R.to_numpy()[:, None] - grid).argmin(1), [names.index(name) for name in rows.ID]] = rows.BETA
+    coef[
+        np.abs(rows.R.to_numpy()[:, None] - grid).argmin(1), [names.index(name) for name in rows.ID]
+    ] = rows.BETA
     for at, r in enumerate(grid):
         assert oracle.violation(coef[at], r, record["intercept"][at], []) <= 1e-6
         assert oracle.objective(coef[at], r) == pytest.approx(glmnet["objective"][at], rel=1e-9)

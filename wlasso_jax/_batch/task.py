@@ -14,6 +14,8 @@ from wlasso_jax._solver.plan import Plan
 from wlasso_jax._solver.problem import Problem
 from wlasso_jax._status import Status
 
+_CHECK_ELEMENTS = 2**21
+
 
 @dataclass(frozen=True)
 class Chunk:
@@ -30,9 +32,10 @@ class Chunk:
 
     @property
     def window(self) -> int:
-        """How many tuning values of each problem to scan at once."""
-        batch, length = self.per_value["r"].shape
-        return self.plan.window(length, batch // self.design.shape[0])
+        """How many finished answers of each problem to check in one scan."""
+        (batch, length), (count, n, m) = self.per_value["r"].shape, self.design.shape
+        fitting = min(length, 64, _CHECK_ELEMENTS // (batch * max(n, m)))
+        return max(fitting, self.plan.window(length, batch // count))
 
     def report(self, doubtful: Any) -> None:
         """Count answers as finished, unless float64 could decide some that are doubtful."""
