@@ -2,7 +2,7 @@
 
     python -m benchmarks.worker FOLDER SOLVER TOL MODE CALLS
 
-Prints "ready" once loaded, then the seconds of each call and the peak memory above the data as JSON.
+Prints "ready" once loaded, then each call's seconds and the peak memory above the data as JSON.
 Writes the nonzero coefficients to FOLDER/nonzeros.
 """
 

@@ -22,8 +22,8 @@ def data_folder():
 @pytest.fixture
 def real(data_folder):
     def read(name):
-        with np.load(data_folder / f"{name}.npz") as data:
-            with np.load(data_folder / f"{name}.glmnet.npz") as reference:
-                return data["X"], data["y"], dict(reference)
+        stem = data_folder / name
+        with np.load(f"{stem}.npz") as data, np.load(f"{stem}.glmnet.npz") as reference:
+            return data["X"], data["y"], dict(reference)
 
     return read

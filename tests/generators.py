@@ -27,7 +27,7 @@ def awkward(seed, n=N, m=M):
 
     X, _ = gaussian(seed, n, m, rho=rng.choice([0, 0.5, 0.95, 0.9999]))
     if sometimes():
-        X = (X > rng.uniform(0, 2)).astype(float)
+        X = (rng.uniform(0, 2) < X).astype(float)
     if sometimes():
         X[:, columns(m // 3)] = X[:, columns(m // 3)] * rng.choice([-1, 1, 3])
     if sometimes():

@@ -146,6 +146,7 @@ def edited(line, column, text):
         (edited(9, 2, "1,5"), "", "line 9: 8 cells"),
         ("My study\n" + CSV, "", "first line names ['My study']"),
         (FRAME.to_csv(sep=";", decimal=","), "", "--decimal-comma"),
+        (CSV + ",".join(map(str, FRAME.sum())), "", "line 32, column 'y': this row is the sum"),
         ("a,y\n", "", "at least one row"),
         ("a,y\n1,NA\n", "", "no row with a value"),
         (CSV.replace("a", "\udce9"), "", "not UTF-8"),
@@ -192,7 +193,7 @@ def test_demo_finds_the_effects_and_shows_progress_on_a_terminal():
     with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=terminal, env=environment) as demo:
         os.close(terminal)
         shown = b""
-        with open(screen, "rb", buffering=0) as file, contextlib.suppress(OSError):
+        with os.fdopen(screen, "rb", buffering=0) as file, contextlib.suppress(OSError):
             while piece := file.read(4096):
                 shown += piece
         output = demo.stdout.read().decode()

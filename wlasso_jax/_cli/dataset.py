@@ -35,6 +35,13 @@ class Training:
     dropped: dict[str, Any]
 
 
+def _is_total(values: np.ndarray) -> bool:
+    """Whether the last row is a spreadsheet's column totals, which would pass for a sample."""
+    if len(values) < 5 or not values[-1].any():
+        return False
+    return np.allclose(np.nansum(values[:-1], 0), values[-1], rtol=1e-3, atol=0)
+
+
 def read_training(
     source: Source, response: str, covariates: list[str], weight: str | None
 ) -> Training:
@@ -55,6 +62,9 @@ def read_training(
     if len(rows) == 0:
         raise ValueError(f"{path} has no row with a value in column {response!r}.")
     table.require_complete(rows)
+    if _is_total(table.beside[:, -1:]) and _is_total(table.X):
+        place = table.place(len(table.X) - 1, response)
+        raise ValueError(f"{place}: this row is the sum of those above it. Remove the totals.")
     beside, missing = table.beside[rows], len(table.X) - len(rows)
     if weight and (negative := rows[beside[:, -2] < 0]).size:
         raise ValueError(f"{table.place(negative[0], weight)}: a weight cannot be negative.")

@@ -49,7 +49,8 @@ def locate(path: Path, names: Sequence[str], wanted: Sequence[str]) -> list[int]
     position = {name: at for at, name in enumerate(names)}
     for name in wanted:
         if name not in position:
-            close = difflib.get_close_matches(name, names, 1)
+            folded = {known.casefold(): known for known in names}
+            close = [folded[key] for key in difflib.get_close_matches(name.casefold(), folded, 1)]
             hint = f"Did you mean {close[0]!r}?" if close else f"Its first line names {names[:5]}."
             raise ValueError(f"{path} has no column {name!r}. {hint}")
     return [position[name] for name in wanted]
