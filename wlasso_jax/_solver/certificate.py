@@ -38,8 +38,8 @@ def residual(problem: Problem, u: Array, fitted: Array, loadings: Array) -> Resi
     vector, _ = nuisance.split(y - fitted)
 
     norm = partial(jnp.linalg.norm, axis=-1)
-    # The weights are about 1.5 times the worst that float32 showed against float64 on Gaussian,
-    # binary, rare, sorted and offset columns, from 50 to 200,000 rows.
+    # An estimate, not a worst case. Its weights were fitted to float32's error against float64 on
+    # Gaussian, binary, rare, sorted and offset columns, from 50 to 200,000 rows.
     terms = norm(u) + 2 * largest(jnp.abs(u)) + norm(y) * (norm(coef) + y.shape[-1] ** -0.5)
     terms += norm(vector) * (1 + problem.offset[:, None]) / 2
     return Residual(vector, coef, violation, terms * (jnp.finfo(u.dtype).eps / 2))

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 # Every size is compiled separately, so there are few. Large ones are closer, since work is K^2.
 _RUNGS = (32, 128, 256, 512, 1024, 1536, 2048, 3072, 4096)
 TRACED_MAX_ACTIVE = 2048
+# On a CPU: the products of one scan, the designs copied at once, the designs solved in step within
+# one compiled program, and the fewest problems that should share a scan.
 _CPU_SCAN_ELEMENTS = 2**21
 _CPU_DESIGN_ELEMENTS = 3_500_000
 _CPU_CACHE_ELEMENTS = 2**16
@@ -41,6 +43,7 @@ class Plan:
 
     def window(self, length: int, sharing: int) -> int:
         """Tuning values in each round, out of `length`, when `sharing` problems share each scan."""
+        # XLA's CPU kernel multiplies five rows at a time.
         widest = max(5, 15 // sharing) if self.on_cpu else 32
         return min(length, widest)
 

@@ -23,8 +23,8 @@ from wlasso_jax._status import Status
 
 # Rounds that a tuning value may spend without a new column to try, before it is given up.
 _PATIENCE = 4
-_REACH = 1.0
-_SLACK = 0.8
+# A column is a candidate if its |g| is within this share of the next window's last threshold.
+_NEAR = 0.8
 
 
 class Progress(NamedTuple):
@@ -58,9 +58,8 @@ def _priority(path: Path, score: Array, done: Array, window: int, scanned: Array
     last = take(path.r, jnp.minimum(done + window, path.r.shape[1])[:, None] - 1, 1)
     fall = jnp.nan_to_num(last / scanned[:, None], nan=1)
     penalty = path.problem.penalty
-    hopeful = ~(score < jnp.minimum(fall, 1) ** _REACH * _SLACK) & jnp.isfinite(penalty) | (
-        penalty == 0
-    )
+    near = ~(score < jnp.minimum(fall, 1) * _NEAR)  # Written so that a NaN is near.
+    hopeful = (near & jnp.isfinite(penalty)) | (penalty == 0)
     # Subtracting first keeps the smallest violations apart in float32, which ranks far faster.
     excess = jnp.minimum(nan_to_inf(score) - 1, 1e30).astype(jnp.float32)
     return jnp.where(hopeful, excess, -jnp.inf)

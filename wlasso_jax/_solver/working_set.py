@@ -14,8 +14,9 @@ from wlasso_jax._solver.problem import Problem, raw_columns, transform
 
 # New columns arrive in groups of one shape, so that their number need not be compiled in.
 _GROUPS = 8
-_LOYALTY = 0.5
 _SMALLEST_GROUP = 32
+# A replacement costs a row of the Gram matrix, so a column in place counts as this much nearer.
+_LOYALTY = 0.5
 
 
 class WorkingSet(NamedTuple):
@@ -62,7 +63,6 @@ def _choose(index: Array, priority: Array) -> _Arrivals:
     (batch, size), m = index.shape, priority.shape[1]
     offered, new = lax.top_k(put(priority, index, -jnp.inf), min(size, m))
     held = jnp.where(index < m, jnp.maximum(take(priority, index, 0), -1), -jnp.inf)
-    # A replacement costs a row of the Gram matrix, so a near tie goes to the column in place.
     held, slots = lax.top_k(-jnp.where(held < 0, held * _LOYALTY, held), min(size, m))
     arriving = offered > -held
 
