@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass, field
@@ -36,10 +37,13 @@ def time_peer(bench: Bench, peer: Solver, key: str, calls: int, limit: float) ->
         return "missing"
     # The search for a setting takes longer than the timing, so its result is remembered.
     setting = CACHE / f"{key}-{peer.name}.json"
-    if not setting.exists():
-        setting.write_text(json.dumps(bench.loosest_tol(peer, limit)))
-    tol = json.loads(setting.read_text())
-    timings = [] if tol is None else bench.time_modes(peer, tol, calls, limit)
+    try:
+        if not setting.exists():
+            setting.write_text(json.dumps(bench.loosest_tol(peer, limit)))
+        tol = json.loads(setting.read_text())
+        timings = [] if tol is None else bench.time_modes(peer, tol, calls, limit)
+    except subprocess.CalledProcessError:
+        return "crashed"
     return next((t for t in timings if t.violation <= ACCURACY), "slower")
 
 

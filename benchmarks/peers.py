@@ -50,7 +50,8 @@ def sklearn_cd(X: Array, y: Array, r: Array, tol: float, threads: int) -> Any:
 def sklearn_lars(X: Array, y: Array, r: Array, tol: float, threads: int) -> Any:
     from sklearn.linear_model import lars_path
 
-    knots, _, coef = lars_path(X, y, Gram="auto", method="lasso", alpha_min=r[-1], max_iter=10**5)
+    steps = 5 * min(X.shape)  # It reserves a row of M coefficients for each.
+    knots, _, coef = lars_path(X, y, Gram="auto", method="lasso", alpha_min=r[-1], max_iter=steps)
     position = np.interp(-r, -knots, np.arange(len(knots)))
     left = np.minimum(position.astype(int), len(knots) - 2)
     share = position - left
