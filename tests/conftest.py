@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 from hypothesis import settings
 
+from wlasso_jax._cli import main
+
 settings.register_profile("quick", deadline=None, derandomize=True, database=None, max_examples=40)
 settings.load_profile("quick")
 
@@ -27,3 +29,19 @@ def real(data_folder):
             return data["X"], data["y"], dict(reference)
 
     return read
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Run the command in an empty folder, check its exit status, and return what it printed."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, status=0):
+        with pytest.raises(SystemExit) as end:
+            main(line.split())
+        out, err = capsys.readouterr()
+        assert end.value.code == status, err
+        assert (err == "") == (status == 0)
+        return err or out
+
+    return run

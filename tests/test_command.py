@@ -14,7 +14,6 @@ from generators import gaussian
 from oracle import Oracle
 
 import wlasso_jax as wl
-from wlasso_jax._cli import main
 
 X, y = (a.round(4) for a in gaussian(0, n=30, m=6))
 NAMES = ["a", "b", "c", "d", "e", "f"]
@@ -24,18 +23,8 @@ LABELLED = FRAME.set_axis([f"s{i}" for i in range(30)])
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
+def run(run):
     Path("t.csv").write_text(CSV)
-
-    def run(line, status=0):
-        with pytest.raises(SystemExit) as end:
-            main(line.split())
-        out, err = capsys.readouterr()
-        assert end.value.code == status, err
-        assert (err == "") == (status == 0)
-        return err or out
-
     return run
 
 
@@ -188,7 +177,7 @@ def test_an_uncertified_result_exits_with_1(run):
 @pytest.mark.skipif(not hasattr(os, "openpty"), reason="needs a pseudo-terminal")
 def test_demo_finds_the_effects_and_shows_progress_on_a_terminal():
     screen, terminal = os.openpty()
-    line = [sys.executable, "-m", "wlasso_jax", "demo", "--rows", "400", "--columns", "3000"]
+    line = [sys.executable, "-m", "wlasso_jax", "demo", "--people", "3000", "--variants", "2000"]
     environment = os.environ | {"TERM": "xterm"}
     with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=terminal, env=environment) as demo:
         os.close(terminal)
@@ -199,5 +188,5 @@ def test_demo_finds_the_effects_and_shows_progress_on_a_terminal():
         output = demo.stdout.read().decode()
     assert demo.returncode == 0
     assert b"Solving" in shown
-    assert "Found 5 of 5 planted columns, and 0 others" in output
+    assert "Found 6 of 6 planted variants" in output
     assert "Certificate: converged" in output

@@ -10,7 +10,7 @@ import pytest
 from generators import M, gaussian
 
 import wlasso_jax as wl
-from wlasso_jax import _result
+from wlasso_jax import _predict
 
 X, y = gaussian(0)
 Z = X[:, :2] ** 2
@@ -57,7 +57,7 @@ def test_indexing(fit, key, is_path):
 
 @pytest.mark.parametrize("elements", [2**23, 1])
 def test_predict(fit, monkeypatch, elements):
-    monkeypatch.setattr(_result, "_PREDICT_ELEMENTS", elements)
+    monkeypatch.setattr(_predict, "_BLOCK_ELEMENTS", elements)
     expected = fit.coef @ X.T + fit.covariate_coef @ Z.T + fit.intercept[..., None]
     np.testing.assert_allclose(fit.predict(X, Z), expected, atol=1e-12)
     np.testing.assert_allclose(fit[1, 2].predict(X, Z), expected[1, 2], atol=1e-12)

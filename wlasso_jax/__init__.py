@@ -2,6 +2,8 @@
 
 from wlasso_jax._check import KKTCheck, check_kkt
 from wlasso_jax._fit import fit, path, r_max
+from wlasso_jax._plink.genotypes import Genotypes
+from wlasso_jax._plink.read import read_plink
 from wlasso_jax._result import Fit, load
 from wlasso_jax._status import ConvergenceWarning, Status
 from wlasso_jax._witness import Witness, witness
@@ -11,6 +13,7 @@ __version__ = "0.1.0"
 __all__ = [
     "ConvergenceWarning",
     "Fit",
+    "Genotypes",
     "KKTCheck",
     "Status",
     "Witness",
@@ -19,5 +22,6 @@ __all__ = [
     "load",
     "path",
     "r_max",
+    "read_plink",
     "witness",
 ]

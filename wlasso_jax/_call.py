@@ -12,8 +12,9 @@ from wlasso_jax._batch.eager import EagerCall
 from wlasso_jax._batch.layout import Operands
 from wlasso_jax._batch.task import Chunk, Task
 from wlasso_jax._batch.traced import run_traced
+from wlasso_jax._designs import Source
 from wlasso_jax._inputs import Arguments, count, working_dtype
-from wlasso_jax._jax import is_traced, read_only
+from wlasso_jax._jax import read_only
 from wlasso_jax._progress import Report, reporting
 from wlasso_jax._solver.plan import Plan
 from wlasso_jax._solver.problem import Model
@@ -36,6 +37,7 @@ class CheckKeywords(ModelKeywords, total=False):
     tol: ArrayLike | None
     progress: bool | Report | None
     device: Any
+    memory: int | None
 
 
 class SolverKeywords(CheckKeywords, total=False):
@@ -78,7 +80,7 @@ class Call:
                 f"{name}() got an unexpected keyword argument {key!r}. It takes {known}."
             )
         self.options = options
-        self.check = check = Arguments(X, is_traced(X, y, options, others))
+        self.check = check = Arguments(X, y, options, others)
         self.dtype = working_dtype(check.X, check.traced)
         model = options.keys() & ModelKeywords.__optional_keys__
         self.model = check.model(y, **{key: options[key] for key in model})
@@ -141,12 +143,17 @@ class Call:
         max_active = None if max_active is None else count("max_active", max_active)
         if self.check.traced:
             plan = Plan(True, jax.default_backend() == "cpu", max_active)
-            return run_traced(task, aligned("X"), operands, self.dtype, plan)
+            X = self.check.X if isinstance(self.check.X, Source) else aligned("X")
+            return run_traced(task, X, operands, self.dtype, plan)
 
         X = self.check.X
         device = _device(X, self.options.get("device"))
         plan = Plan(False, device.platform == "cpu", max_active)
-        call = EagerCall(task, X, shapes["X"] + X.shape[-2:], operands, self.dtype, plan, device)
+        memory = self.options.get("memory")
+        memory = None if memory is None else count("memory", memory)
+        call = EagerCall(
+            task, X, shapes["X"] + X.shape[-2:], operands, self.dtype, plan, device, memory
+        )
         with reporting(self.options.get("progress")) as report:
             return call.run(report)
 

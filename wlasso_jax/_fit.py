@@ -10,8 +10,10 @@ from jax.typing import ArrayLike
 
 from wlasso_jax._batch.task import Chunk
 from wlasso_jax._call import Call, SolverKeywords, limits
+from wlasso_jax._designs import Source
 from wlasso_jax._inputs import count
 from wlasso_jax._jax import namespace
+from wlasso_jax._plink.variants import Trained
 from wlasso_jax._result import Fit
 from wlasso_jax._solver.solution import Solution
 from wlasso_jax._solver.solve import largest_r, null_model, solve
@@ -24,15 +26,20 @@ class FitKeywords(SolverKeywords, total=False):
     on_failure: Literal["nan", "keep"]
 
 
-def as_fit(r: Any, solution: Solution, m: int, is_path: bool, keep: bool) -> Fit:
-    """Wrap a solution (B, L). Unless `keep`, the coefficients of a failure become NaN."""
+def as_fit(r: Any, solution: Solution, m: int, fill: Any, is_path: bool, keep: bool) -> Fit:
+    """Wrap a solution (B, L). Unless `keep`, the coefficients of a failure become NaN.
+
+    fill (B, M) is what missing entries stood for, or None.
+    """
     xp, status = namespace(solution.coef), solution.status
     failed = status == Status.BAD_VALUES if keep else status != Status.CONVERGED
     index, values = solution.indices, solution.coef
     if xp is np:
-        index, values = compact(np.where(index < m, index, 0), values)
+        values, index = compact(values, index)
+    index = xp.minimum(index, m - 1)
     return Fit(
-        indices=xp.minimum(index, m - 1),
+        indices=index,
+        fill=None if fill is None else xp.take_along_axis(xp.asarray(fill)[:, None], index, -1),
         values=xp.where(failed[..., None], np.nan, values),
         intercept=xp.where(failed, np.nan, solution.intercept),
         covariate_coef=xp.where(failed[..., None], np.nan, solution.covariate_coef),
@@ -44,6 +51,11 @@ def as_fit(r: Any, solution: Solution, m: int, is_path: bool, keep: bool) -> Fit
         n_columns=m,
         is_path=is_path,
     )
+
+
+def labelled(result: Fit, X: Any) -> Fit:
+    """With the variants of X, if it has some, so that `predict` can match them in other files."""
+    return replace(result, trained=Trained(X.variants)) if isinstance(X, Source) else result
 
 
 def warn_of_failures(status: Status, stacklevel: int) -> None:
@@ -68,12 +80,14 @@ class _Solve:
             chunk.plan,
             chunk.watch,
         )
-        return as_fit(r, solution, chunk.design.shape[2], self.is_path, self.keep)
+        return as_fit(
+            r, solution, chunk.design.shape[2], chunk.problem.fill, self.is_path, self.keep
+        )
 
     def accept(self, result: Fit) -> Fit | None:
         if not result.converged.all():
             return None
-        indices, values = compact(result.indices, result.values)
+        values, indices = compact(result.values, result.indices)
         return replace(result, indices=indices, values=values)
 
 
@@ -97,7 +111,26 @@ def _fit(call: Call, r: Any, is_path: bool, relative: bool) -> Fit:
         call.per_problem["init"] = call.real(_start(call, init, is_path))
     result = call.run(_Solve(is_path, relative, on_failure == "keep"), path=is_path)
     warn_of_failures(result.status, 3)
-    return call.deliver(result)
+    return call.deliver(labelled(result, call.check.X))
+
+
+def grid(call: Call, r: Any, n_r: int, r_min_ratio: Any) -> Any:
+    """A path's tuning values (..., L): r, or if that is None, multiples of r_max."""
+    check = call.check
+    if r is not None:
+        if r_min_ratio is not None:
+            raise ValueError("r_min_ratio shapes the default grid, so it cannot be given with r.")
+        r = check.positive("r", r)
+        return r if r.ndim else r[None]
+    if r_min_ratio is None:
+        # A row of weight 0 does not count, as if it had been dropped.
+        weight = call.model.sample_weight
+        n = np.asarray(check.n) if weight is None else (weight > 0).sum(-1)
+        r_min_ratio = namespace(n).where(n > check.m, 0.001, 0.01)
+    ratio = call.real(check.positive("r_min_ratio", r_min_ratio))
+    check.check("r_min_ratio", ratio, lambda a: a <= 1, "r_min_ratio must be at most 1")
+    steps = call.real(np.linspace(0, 1, count("n_r", n_r)))
+    return ratio[..., None] ** steps
 
 
 def fit(X: ArrayLike, y: ArrayLike, r: ArrayLike, **options: Unpack[FitKeywords]) -> Fit:
@@ -109,7 +142,7 @@ def fit(X: ArrayLike, y: ArrayLike, r: ArrayLike, **options: Unpack[FitKeywords]
     Leading axes of all arrays are batch axes, and broadcast. Works under `jit` and `vmap`.
 
     Args:
-        X: (..., n, M). A NumPy array, a memory map or a JAX array. It is never changed.
+        X: (..., n, M). An array, a memory map or `read_plink`'s genotypes. It is never changed.
         y: (..., n).
         r: (...), positive.
         intercept: Whether to fit b0. Default True.
@@ -126,6 +159,8 @@ def fit(X: ArrayLike, y: ArrayLike, r: ArrayLike, **options: Unpack[FitKeywords]
             last iterate.
         progress: True for a bar on a terminal, or a function of (done, total).
         device: Where an ordinary call runs: a JAX device, "cpu" or "gpu".
+        memory: Bytes that an ordinary call may use beside X, which limits the working set.
+            For genotypes it defaults to three quarters of the free memory.
 
     Example:
         >>> import numpy as np, wlasso_jax as wl
@@ -164,21 +199,7 @@ def path(
         ((5, 1000), [0, 2, 2, 2, 2])
     """
     call = Call("path", X, y, options, FitKeywords, r, r_min_ratio)
-    check = call.check
-    if r is not None:
-        if r_min_ratio is not None:
-            raise ValueError("r_min_ratio shapes the default grid, so it cannot be given with r.")
-        r = check.positive("r", r)
-        return _fit(call, r if r.ndim else r[None], is_path=True, relative=False)
-    if r_min_ratio is None:
-        # A row of weight 0 does not count, as if it had been dropped.
-        weight = call.model.sample_weight
-        n = np.asarray(check.n) if weight is None else (weight > 0).sum(-1)
-        r_min_ratio = namespace(n).where(n > check.m, 0.001, 0.01)
-    ratio = call.real(check.positive("r_min_ratio", r_min_ratio))
-    check.check("r_min_ratio", ratio, lambda a: a <= 1, "r_min_ratio must be at most 1")
-    steps = call.real(np.linspace(0, 1, count("n_r", n_r)))
-    return _fit(call, ratio[..., None] ** steps, is_path=True, relative=True)
+    return _fit(call, grid(call, r, n_r, r_min_ratio), is_path=True, relative=r is None)
 
 
 def _r_max(chunk: Chunk) -> Any:

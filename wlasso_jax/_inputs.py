@@ -1,5 +1,6 @@
 """Turn what users pass into arrays of known shape, or say what is wrong with it."""
 
+import math
 import numbers
 from typing import Any
 
@@ -7,6 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from wlasso_jax._designs import Source
+from wlasso_jax._jax import is_traced
 from wlasso_jax._solver.problem import Model
 
 # Columns are numbered in int32, with room for padding.
@@ -34,7 +37,7 @@ def as_array(name: str, value: Any) -> Any:
 
 
 def as_matrix(X: Any) -> Any:
-    X = as_array("X", X)
+    X = X if isinstance(X, Source) else as_array("X", X)
     if X.ndim < 2:
         raise ValueError(f"X has shape {X.shape}, not (..., n, M). For one column, use X[:, None].")
     if 0 in X.shape:
@@ -68,8 +71,8 @@ def require_finite_columns(block: Any, labels: Any) -> None:
 
 def reject_matrix(X: Any) -> None:
     """Find, a block at a time, the entry of X that made its moments non-finite, and raise."""
-    width = max(1, _SEARCH_ELEMENTS * X.shape[-1] // X.size)
-    for first in range(0, X.shape[-1], width):
+    width = max(1, _SEARCH_ELEMENTS // math.prod(X.shape[:-1]))
+    for first in range(0, 0 if isinstance(X, Source) else X.shape[-1], width):
         require_finite_columns(X[..., first : first + width], range(first, first + width))
     raise ValueError("The data overflows float64. Rescale X, y and the covariates.")
 
@@ -77,8 +80,9 @@ def reject_matrix(X: Any) -> None:
 class Arguments:
     """Checks the arguments that accompany X. Under a trace only their shapes can be checked."""
 
-    def __init__(self, X: Any, traced: bool) -> None:
-        self.X, self.traced = as_matrix(X), traced
+    def __init__(self, X: Any, *others: Any) -> None:
+        self.X = X = as_matrix(X)
+        self.traced = is_traced(X.loaded() if isinstance(X, Source) else X, others)
         self.n, self.m = self.X.shape[-2:]
 
     def array(self, name: str, value: Any) -> Any:

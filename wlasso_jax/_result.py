@@ -1,7 +1,6 @@
 """The result of `fit` and `path`."""
 
 import contextlib
-import math
 import os
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,18 +9,14 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
-from wlasso_jax._inputs import Arguments, require_finite_columns
-from wlasso_jax._jax import is_traced, matmul, namespace, read_only
+from wlasso_jax._jax import is_traced, read_only
+from wlasso_jax._plink.variants import Trained
+from wlasso_jax._predict import predict
 from wlasso_jax._sparse import densify
 from wlasso_jax._status import Status
 from wlasso_jax._storage import read_fields, write_fields
 
-# The most dense coefficients, or gathered entries of X, that `predict` holds at once.
-_PREDICT_ELEMENTS = 2**23
-
-
-def _static(**options: Any) -> Any:
-    return field(metadata={"static": True}, **options)
+_STATIC = {"static": True}
 
 
 @jax.tree_util.register_dataclass
@@ -41,8 +36,10 @@ class Fit:
         gap: The duality gap over the null model's objective, (...).
         status: Why each problem ended.
         n_iter: FISTA steps plus pivots, (...).
+        fill: For genotypes, the training mean of each column in `indices`. Otherwise None.
         n_columns: M.
         is_path: Whether the last batch axis is a path's.
+        trained: For genotypes, which variants the columns are.
         names, covariate_names: Column names, for a model made by the `wlasso` command.
     """
 
@@ -55,10 +52,12 @@ class Fit:
     gap: Any
     status: Status
     n_iter: Any
-    n_columns: int = _static()
-    is_path: bool = _static()
-    names: tuple[str, ...] | None = _static(default=None)
-    covariate_names: tuple[str, ...] | None = _static(default=None)
+    fill: Any
+    n_columns: int = field(metadata=_STATIC)
+    is_path: bool = field(metadata=_STATIC)
+    trained: Trained | None = field(default=None, metadata=_STATIC)
+    names: tuple[str, ...] | None = field(default=None, metadata=_STATIC)
+    covariate_names: tuple[str, ...] | None = field(default=None, metadata=_STATIC)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -86,49 +85,19 @@ class Fit:
         """Whether `kkt <= tol`."""
         return self.status == Status.CONVERGED
 
-    def predict(self, X: ArrayLike, covariates: ArrayLike | None = None) -> Any:
+    def predict(
+        self, X: Any, covariates: ArrayLike | None = None, *, allow_absent: bool = False
+    ) -> Any:
         """Fitted values for X (..., n, M): (..., n), or (..., L, n) for a path.
 
         An ordinary call reads only the selected columns. Pass covariates if the fit had them.
-        """
-        check = Arguments(X, is_traced(self, X, covariates))
-        covariates = None if covariates is None else check.covariates(covariates)
-        q = 0 if covariates is None else covariates.shape[-1]
-        if (check.m, q) != (self.n_columns, self.covariate_coef.shape[-1]):
-            raise ValueError(
-                f"X has {check.m} columns and there are {q} covariates, but the fit has "
-                f"{self.n_columns} columns and {self.covariate_coef.shape[-1]} covariates."
-            )
-        on_device = check.traced or isinstance(check.X, jax.Array)
-        with self._precision():
-            xp = jax.numpy if on_device else np
-            fit = jax.tree.map(xp.asarray, self if self.is_path else self[..., None])
-            product = matmul if on_device else np.matmul
-            total = fit.intercept[..., None] + xp.zeros(check.n, fit.values.dtype)
-            if covariates is not None:
-                total = total + product(fit.covariate_coef, covariates.swapaxes(-1, -2))
-            for columns, coef in fit._blocks(check):
-                total = total + product(coef, columns.swapaxes(-1, -2))
-            return total if self.is_path else total[..., 0, :]
 
-    def _blocks(self, check: Arguments) -> Any:
-        """Blocks of columns of X that cover the support, each with its dense coefficients."""
-        X, rows = check.X, math.prod(self.shape)
-        if check.traced:
-            width = max(_PREDICT_ELEMENTS // rows, -(-check.m // 64))
-            for first in range(0, check.m, width):
-                columns = X[..., first : first + width]
-                yield columns, densify(self.indices - first, self.values, columns.shape[-1])
-            return
-        indices, xp = np.asarray(self.indices), namespace(self.values)
-        used = np.unique(indices[np.abs(np.asarray(self.values)) > 0])
-        place = xp.asarray(np.searchsorted(used, indices))
-        width = max(_PREDICT_ELEMENTS // max(rows, X.size // check.m), 64)
-        for first in range(0, max(len(used), 1), width):
-            wanted = used[first : first + width]
-            columns = X[..., wanted]
-            require_finite_columns(columns, wanted)
-            yield columns, densify(place - first, self.values, len(wanted))
+        Genotypes are matched to the fit's by ID and alleles, and missing calls take the training
+        means. So do variants that do not match, if `allow_absent`.
+        """
+        with self._precision():
+            total = predict(self if self.is_path else self[..., None], X, covariates, allow_absent)
+            return total if self.is_path else total[..., 0, :]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write to exactly this path, whole or not at all. `wlasso_jax.load` reads it back."""

@@ -28,11 +28,17 @@ def densify(index: Any, values: Any, m: int) -> Any:
     return dense.reshape(*values.shape[:-1], m)
 
 
-def compact(index: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The same coefficients with as little padding as possible, and at least one entry."""
+def compact(values: np.ndarray, *beside: np.ndarray) -> list[np.ndarray]:
+    """Values and the arrays beside them, with the least padding that leaves one entry."""
     stored = values != 0
     counts = stored.sum(-1, keepdims=True)
     filled = np.arange(max(counts.max(), 1)) < counts
-    packed = np.zeros(filled.shape, index.dtype), np.zeros(filled.shape, values.dtype)
-    packed[0][filled], packed[1][filled] = index[stored], values[stored]
+    packed = [np.zeros(filled.shape, array.dtype) for array in (values, *beside)]
+    for into, array in zip(packed, (values, *beside), strict=True):
+        into[filled] = array[stored]
     return packed
+
+
+def selected(index: Any, values: Any) -> np.ndarray:
+    """The columns that are nonzero anywhere in the batch, ascending."""
+    return np.unique(np.asarray(index)[np.abs(np.asarray(values)) > 0])

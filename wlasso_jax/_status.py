@@ -9,7 +9,7 @@ import numpy as np
 _MESSAGES = (
     "converged",
     "max_iter was reached before the certificate held: raise max_iter",
-    "the working set outgrew max_active: raise max_active or r",
+    "the working set outgrew max_active: raise that, the memory budget or r",
     "round-off prevents a certificate: use float64, or raise tol or r",
     "bad values: NaN or infinity in the data, a negative weight or penalty factor, or r <= 0",
 )

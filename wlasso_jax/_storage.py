@@ -1,5 +1,6 @@
 """The saved form of a Fit: a NumPy `.npz` archive, with no pickle. See docs/formats.md."""
 
+import dataclasses
 import os
 import zipfile
 import zlib
@@ -9,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from wlasso_jax._files import replacing
-from wlasso_jax._sparse import compact
+from wlasso_jax._plink.variants import Trained, Variants
+from wlasso_jax._sparse import compact, selected
 
 FORMAT_VERSION = 1
 # Each array's kind of dtype, and how many axes it has beyond the batch axes.
@@ -29,8 +31,15 @@ DAMAGE = (ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile, zlib.er
 
 
 def write_fields(fields: dict[str, Any], path: str | os.PathLike[str]) -> None:
+    fields = dict(fields)
+    trained = fields.pop("trained")
     arrays: dict[str, Any] = {key: np.asarray(a) for key, a in fields.items() if a is not None}
-    arrays["indices"], arrays["values"] = compact(arrays["indices"], arrays["values"])
+    sparse = [key for key in ("values", "indices", "fill") if key in arrays]
+    arrays.update(zip(sparse, compact(*(arrays[key] for key in sparse)), strict=True))
+    if trained is not None:
+        arrays["variant_column"] = used = selected(arrays["indices"], arrays["values"])
+        for key, column in vars(trained.at(used)).items():
+            arrays[f"variant_{key}"] = column if key == "pos" else column.astype(str)
     with replacing(Path(path)) as (draft,), draft.open("wb") as file:
         np.savez_compressed(file, allow_pickle=False, format_version=FORMAT_VERSION, **arrays)
 
@@ -64,4 +73,18 @@ def _fields(archive: Any) -> dict[str, Any]:
             fields[key] = tuple(archive[key].tolist())
             if len(fields[key]) != length:
                 raise ValueError(f"{key} has the wrong length")
+    fields["fill"] = archive.get("fill")
+    if "variant_column" in archive:
+        used = archive["variant_column"]
+        columns = [archive[f"variant_{field.name}"] for field in dataclasses.fields(Variants)]
+        fields["trained"] = Trained(
+            Variants(*(c if c.dtype.kind == "i" else c.astype(object) for c in columns)), used
+        )
+        whole = np.array_equal(used, selected(indices, fields["values"]))
+        if (
+            not whole
+            or {c.shape for c in columns} != {used.shape}
+            or np.shape(fields["fill"]) != indices.shape
+        ):
+            raise ValueError("the variants do not match the coefficients")
     return fields | {"n_columns": m, "is_path": bool(archive["is_path"])}

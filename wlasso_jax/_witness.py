@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from wlasso_jax._batch.layout import over_windows
 from wlasso_jax._batch.task import Chunk
 from wlasso_jax._call import Call, SolverKeywords, limits
-from wlasso_jax._fit import as_fit, warn_of_failures
+from wlasso_jax._fit import as_fit, labelled, warn_of_failures
 from wlasso_jax._result import Fit
 from wlasso_jax._solver.lemma import gather_candidates, margins
 from wlasso_jax._solver.plan import Plan, round_up
@@ -78,7 +78,12 @@ class _Witness:
         place = xp.minimum(solution.indices, size - 1)
         index = xp.take_along_axis(xp.asarray(candidates.indices)[:, None], place, -1)
         fit = as_fit(
-            r, solution._replace(indices=index, status=status), m, is_path=False, keep=False
+            r,
+            solution._replace(indices=index, status=status),
+            m,
+            chunk.problem.fill,
+            is_path=False,
+            keep=False,
         )
         return Witness(solved & (least > 0), margin, error, fit)
 
@@ -116,4 +121,4 @@ def witness(
         largest = None if given.dtype == bool else given.shape[-1]
     result = call.run(_Witness(largest))
     warn_of_failures(result.fit.status, 2)
-    return call.deliver(result)
+    return call.deliver(result._replace(fit=labelled(result.fit, call.check.X)))

@@ -13,10 +13,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from wlasso_jax._batch.layout import Chunks, Operands
+from wlasso_jax._batch.layout import Chunks, Layout, Operands
 from wlasso_jax._batch.task import Chunk, Iterative, Task, standard_promotion
 from wlasso_jax._batch.traced import whole_batch
-from wlasso_jax._designs import Dense, Design, as_design, memory_budget
+from wlasso_jax._designs import Dense, Design, Source, as_design, free_memory, memory_budget
 from wlasso_jax._inputs import reject_matrix
 from wlasso_jax._progress import Report
 from wlasso_jax._solver.plan import Plan
@@ -59,6 +59,17 @@ def _attempts(operands: Operands, dtype: np.dtype) -> list[tuple[np.dtype, bool]
     return [(dtype, True)] * _survives_float32(operands) + [(wide, True), (wide, False)]
 
 
+def _within(
+    plan: Plan, shape: tuple[int, ...], operands: Operands, memory: int, dtype: np.dtype
+) -> Plan:
+    """The plan, with its working set limited to what `memory` bytes can hold."""
+    _, problems, length = Layout(operands, shape[:-2]).counts
+    size = plan.affordable(shape[-2], shape[-1], problems, length, memory // dtype.itemsize)
+    if size == 0:
+        raise ValueError(f"A memory budget of {memory / 2**20:,.1f} MB cannot hold one problem.")
+    return replace(plan, max_active=min(size, plan.max_active or size))
+
+
 def _stack(*parts: np.ndarray) -> np.ndarray:
     width = max(part.shape[-1] for part in parts)
     stacked = np.zeros((len(parts), *parts[0].shape[:-1], width), np.result_type(*parts))
@@ -79,12 +90,17 @@ class EagerCall:
         dtype: np.dtype,
         plan: Plan,
         device: Any,
+        memory: int | None,
     ) -> None:
+        if isinstance(X, Source):
+            plan, memory = replace(plan, screens=True), memory or free_memory(device)
+        if memory is not None:
+            plan = _within(plan, shape, operands, memory, dtype)
         self.task, self.X, self.plan, self.device = task, X, plan, device
         # Small kernels leave cores idle, so chunks run side by side. Copying a stack adds a thread.
         cores = (os.cpu_count() or 1) + (X.ndim > 2)
-        self.threads = min(cores, _MOST_THREADS) if plan.on_cpu else 1
-        self.budget = memory_budget(device) // self.threads
+        self.threads = min(cores, _MOST_THREADS) if plan.on_cpu and memory is None else 1
+        self.budget = memory or memory_budget(device) // self.threads
         self.chunks = Chunks(shape, operands, dtype, plan, self.budget)
         self.attempts = _attempts(operands, dtype)
         self.closed = dict.fromkeys(self.chunks.starts, 0)
@@ -119,6 +135,8 @@ class EagerCall:
 
     def _design(self, first: int, dtype: np.dtype, allocate: Any = np.empty) -> Design:
         X, size = self.X, self.chunks.designs.size
+        if isinstance(X, Source):
+            return X.design(dtype, self.device, self.budget)
         if X.ndim <= 3:
             whole = size == self.chunks.designs.total
             return as_design(X if whole else X[first : first + size], dtype, self.device, allocate)

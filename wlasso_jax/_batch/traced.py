@@ -12,21 +12,23 @@ from jax.custom_batching import custom_vmap
 
 from wlasso_jax._batch.layout import Chunks, Operands
 from wlasso_jax._batch.task import Chunk, Task, standard_promotion
-from wlasso_jax._designs import Dense, memory_budget
+from wlasso_jax._designs import Dense, Design, Source, memory_budget
 from wlasso_jax._solver.plan import Plan
 from wlasso_jax._solver.problem import prepare
 
 
 @partial(jax.jit, static_argnames=("task", "plan", "budget", "batch"))
 def whole_batch(
-    X: Dense, operands: Operands, task: Task, plan: Plan, budget: int, batch: tuple[int, ...]
+    X: Design, operands: Operands, task: Task, plan: Plan, budget: int, batch: tuple[int, ...]
 ) -> Any:
     """`batch` is the shape of the stack X, aligned with the operands. Equal tasks hash alike."""
-    dtype, (_, n, m) = X.stored.dtype, X.shape
+    dtype, (_, n, m) = operands.model.y.dtype, X.shape
     chunks = Chunks((*batch, n, m), operands, dtype, plan, budget)
 
     def run(first: Any, rows: Operands) -> Any:
-        design = replace(X, stored=lax.dynamic_slice_in_dim(X.data, first, chunks.designs.size))
+        design = X
+        if isinstance(X, Dense):
+            design = replace(X, stored=lax.dynamic_slice_in_dim(X.data, first, chunks.designs.size))
         mine = chunks.operands(rows, dtype)
         problem, single = prepare(design, mine.model), dtype == np.float32
         return task(
@@ -45,13 +47,22 @@ def run_traced(task: Task, X: Any, operands: Operands, dtype: np.dtype, plan: Pl
     budget = memory_budget(jax.local_devices()[0])
 
     @custom_vmap
-    def run(X: Any, operands: Operands) -> Any:
+    def run(design: Design, operands: Operands) -> Any:
+        batch = design.stored.shape[:-2] if isinstance(design, Dense) else ()
         with standard_promotion():
-            return whole_batch(Dense(X), operands, task, plan, budget, X.shape[:-2])
+            return whole_batch(design, operands, task, plan, budget, batch)
 
     @run.def_vmap
-    def one_more_batch_axis(_: int, batched: Any, *args: Any) -> Any:
-        result = run(*jax.tree.map(lambda a, has: a if has else a[None], list(args), list(batched)))
+    def one_more_batch_axis(_: int, batched: Any, design: Design, operands: Operands) -> Any:
+        def lead(array: Any, has_axis: bool) -> Any:
+            return array if has_axis else array[None]
+
+        if isinstance(design, Dense):
+            design = jax.tree.map(lead, design, batched[0])
+        elif any(jax.tree.leaves(batched[0])):
+            raise ValueError("vmap cannot map over genotypes. Give them in_axes=None.")
+        result = run(design, jax.tree.map(lead, operands, batched[1]))
         return result, jax.tree.map(lambda _: True, result)
 
-    return run(jnp.asarray(X, dtype), jax.tree.map(jnp.asarray, operands))
+    design = X.resident(dtype) if isinstance(X, Source) else Dense(jnp.asarray(X, dtype))
+    return run(design, jax.tree.map(jnp.asarray, operands))

@@ -9,6 +9,7 @@ import numpy as np
 
 from wlasso_jax._cli.tables import Names, locate, read_table
 from wlasso_jax._result import Fit
+from wlasso_jax._sparse import selected
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ def read_training(
 
 def predict_table(model: Fit, source: Source) -> tuple[list[str], np.ndarray]:
     """Row IDs and predictions. Only selected columns are read, by name if the model has names."""
-    used = np.unique(model.indices[np.abs(model.values) > 0])
+    used = selected(model.indices, model.values)
     m, q = model.n_columns, model.covariate_coef.shape[-1]
 
     def choose(names: list[str]) -> Names:

@@ -1,41 +1,54 @@
-"""`wlasso demo`: find a few planted effects among very many columns."""
+"""`wlasso demo`: screen a simulated cohort, as a user would screen a real one."""
 
+import tempfile
 import time
+from collections.abc import Callable
+from contextlib import chdir
+from pathlib import Path
 
 import numpy as np
 
 import wlasso_jax as wl
+from wlasso_jax._plink.cohort import heritable_trait, write_cohort
 
-_EFFECTS = np.array([2.0, -1.5, 1.5, -1.0, 1.0])
-_TOL = 1e-5
+_EFFECTS = np.array([1.5, -1.2, 1.2, -1.0, 1.0, 1.0])
 
 
-def run_demo(n: int, m: int, seed: int) -> wl.Fit:
-    print(f"Planting {len(_EFFECTS)} effects among {m:,} columns, with {n:,} rows and unit noise.")
-    rng = np.random.default_rng(seed)
-    X = rng.standard_normal((n, m), np.float32)
-    truth = np.zeros(m)
+def _write_study(n: int, m: int, rng: np.random.Generator) -> np.ndarray:
+    write_cohort("cohort", n, m, rng)
+    genotypes = wl.read_plink("cohort")
     planted = rng.choice(m, len(_EFFECTS), replace=False)
-    truth[planted] = _EFFECTS
-    y = X[:, planted] @ _EFFECTS + rng.standard_normal(n)
+    age = rng.integers(40, 70, n)
+    height = 190 - 0.2 * age + 7 * heritable_trait(genotypes.read(planted), _EFFECTS, rng)
+    rows = zip(genotypes.people.iid, height, age, strict=True)
+    Path("traits.txt").write_text(
+        "IID height age\n" + "".join(f"{i} {h:.2f} {a}\n" for i, h, a in rows)
+    )
+    return planted
 
-    r = 1.5 * np.sqrt(np.log(m * n) / n)
-    print(f"Solving at the paper's r = A sqrt(log(Mn) / n) = {r:.3f}, with A = 1.5.\n", flush=True)
-    seconds = []
-    for _ in range(2):
+
+def run_demo(n: int, m: int, seed: int, command: Callable[[list[str]], object]) -> wl.Fit:
+    print(f"Simulating {n:,} people and {m:,} variants, of which {len(_EFFECTS)} affect height.")
+    # The paper's rule, with the noise of 5 cm that the simulation has.
+    r = 1.5 * 5 * np.sqrt(np.log(m * n) / n)
+    inputs = "--bfile cohort --pheno traits.txt --pheno-name height --covar-name age"
+    line = f"fit {inputs} --r {r:.3f} --out height"
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        planted = _write_study(n, m, np.random.default_rng(seed))
+        print(f"\n$ wlasso {line}", flush=True)
         start = time.perf_counter()
-        fit = wl.fit(X, y, r, tol=_TOL, progress=True)
-        seconds.append(time.perf_counter() - start)
+        command(line.split())
+        seconds = time.perf_counter() - start
+        fit = wl.load("height.model.npz")
 
     coef, found = fit.coef, fit.support
-    print(f"{'column':>10} {'planted':>9} {'estimate':>9}")
-    for j in np.flatnonzero(found | (truth != 0)):
-        print(f"{j:>10,} {truth[j]:>9.2f} {coef[j]:>9.2f}")
+    print(f"\n{'variant':>10} {'planted':>8} {'cm per allele':>14}")
+    for j in np.union1d(planted, np.flatnonzero(found)):
+        print(f"{f'v{j}':>10} {'yes' if j in planted else 'no':>8} {coef[j]:>14.2f}")
     hits = found[planted].sum()
-    print(f"\nFound {hits} of {len(planted)} planted columns, and {found.sum() - hits} others.")
+    print(f"\nFound {hits} of {len(planted)} planted variants, and {found.sum() - hits} others.")
     print(
-        f"Certificate: {fit.status}. The worst violation over all {m:,} columns is "
-        f"{fit.kkt:.1e} (tol {_TOL:.0e}); the duality gap is {fit.gap:.1e}."
+        f"Certificate: {fit.status}. The worst violation over all {m:,} variants is {fit.kkt:.1e}."
     )
-    print(f"Time: {seconds[1]:.2f} s. The first call, which compiles, took {seconds[0]:.1f} s.")
+    print(f"Time: {seconds:.1f} s, with reading and compiling.")
     return fit

@@ -4,6 +4,7 @@ import csv
 import json
 import os
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -43,27 +44,26 @@ def find_model(given: Path) -> Path:
     return beside if beside.exists() else given
 
 
-def _as_text(name: str) -> str:
-    """A spreadsheet would run a cell that begins like a formula."""
-    return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name
+def as_text(cell: Any) -> Any:
+    """A spreadsheet would run text that begins like a formula. Alleles may be - or -9."""
+    formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if formula and cell not in ("-", "-9") else cell
 
 
-def _write_tsv(path: Path, header: list[str], rows: Iterable[list[Any]], is_path: bool) -> None:
+def write_tsv(path: Path, header: list[str], rows: Iterable[list[Any]], is_path: bool) -> None:
     """The last cell of each row is its r, which only a path keeps."""
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, delimiter="\t", lineterminator="\n")
         writer.writerow([*header, "R"] if is_path else header)
-        writer.writerows(
-            [_as_text(name), *(rest if is_path else rest[:-1])] for name, *rest in rows
-        )
+        writer.writerows(map(as_text, row if is_path else row[:-1]) for row in rows)
 
 
-def _coefficients(fit: Fit) -> Iterator[list[Any]]:
-    assert fit.names is not None
+def nonzeros(fit: Fit) -> Iterator[tuple[int, float, float]]:
+    """Each selected column, with its coefficient and its r."""
     for at in np.ndindex(fit.shape):
         for j, value in sorted(zip(fit.indices[at].tolist(), fit.values[at].tolist(), strict=True)):
             if abs(value) > 0:
-                yield [fit.names[j], value, float(fit.r[at])]
+                yield j, value, float(fit.r[at])
 
 
 def _plain(values: Any) -> Any:
@@ -71,7 +71,7 @@ def _plain(values: Any) -> Any:
     return np.ma.masked_invalid(values).tolist()
 
 
-def write_fit(paths: list[Path], fit: Fit, details: dict[str, Any]) -> None:
+def write_record(path: Path, fit: Fit, details: dict[str, Any]) -> None:
     covariates = zip(fit.covariate_names or (), np.moveaxis(fit.covariate_coef, -1, 0), strict=True)
     record = {
         "format_version": RECORD_VERSION,
@@ -85,17 +85,27 @@ def write_fit(paths: list[Path], fit: Fit, details: dict[str, Any]) -> None:
         "converged": fit.converged.tolist(),
         "status": np.asarray(fit.status.message).tolist(),
     }
-    with replacing(*paths) as (coefficients, summary, model):
-        _write_tsv(coefficients, ["ID", "BETA"], _coefficients(fit), fit.is_path)
-        summary.write_text(json.dumps(record, indent=2, allow_nan=False) + "\n", encoding="utf-8")
+    path.write_text(json.dumps(record, indent=2, allow_nan=False) + "\n", encoding="utf-8")
+
+
+def write_fit(paths: list[Path], fit: Fit, details: dict[str, Any]) -> None:
+    assert fit.names is not None
+    rows = ([fit.names[j], beta, r] for j, beta, r in nonzeros(fit))
+    with replacing(*paths) as (coefficients, record, model):
+        write_tsv(coefficients, ["ID", "BETA"], rows, fit.is_path)
+        write_record(record, fit, details)
         fit.save(model)
 
 
-def write_predictions(path: Path, fit: Fit, ids: list[str], predictions: np.ndarray) -> None:
-    rows = (
-        [name, value if np.isfinite(value) else "NA", float(fit.r[at])]
-        for at in np.ndindex(fit.shape)
-        for name, value in zip(ids, predictions[at].tolist(), strict=True)
-    )
+def write_predictions(
+    path: Path, fit: Fit, ids: dict[str, Any], values: dict[str, np.ndarray]
+) -> None:
+    """Columns of ids (n,), then columns of values (n,), or (L, n) for a path."""
+
+    def rows(at: tuple[int, ...]) -> Iterator[list[Any]]:
+        numbers = ([x if np.isfinite(x) else "NA" for x in a[at].tolist()] for a in values.values())
+        return ([*row, float(fit.r[at])] for row in zip(*ids.values(), *numbers, strict=True))
+
     with replacing(path) as (draft,):
-        _write_tsv(draft, ["ID", "PREDICTION"], rows, fit.is_path)
+        every = chain.from_iterable(map(rows, np.ndindex(fit.shape)))
+        write_tsv(draft, [*ids, *values], every, fit.is_path)

@@ -1,7 +1,17 @@
 """Ways of storing X behind one interface. Nothing here knows of the Lasso."""
 
-from wlasso_jax._designs.base import Block, Design, Moments, compiled
+from wlasso_jax._designs.base import Block, Design, Moments, Source, compiled
 from wlasso_jax._designs.dense import Dense
-from wlasso_jax._designs.host import as_design, memory_budget
+from wlasso_jax._designs.host import as_design, free_memory, memory_budget
 
-__all__ = ["Block", "Dense", "Design", "Moments", "as_design", "compiled", "memory_budget"]
+__all__ = [
+    "Block",
+    "Dense",
+    "Design",
+    "Moments",
+    "Source",
+    "as_design",
+    "compiled",
+    "free_memory",
+    "memory_budget",
+]

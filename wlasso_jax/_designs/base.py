@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import jax
 from jax import Array
@@ -15,6 +15,7 @@ class Moments(NamedTuple):
 
     mean: Array
     scale: Array
+    fill: Array | None = None  # What a missing entry stands for, in a design that has some.
 
 
 class Block(Protocol):
@@ -30,8 +31,11 @@ class Block(Protocol):
         wherever the weight is positive.
         """
 
-    def products(self, vectors: Array) -> Array:
-        """Inner products of vectors (D, V, n) with every column: (D, V, m)."""
+    def multiply(self, encoded: Any, mean: Array, fill: Array | None) -> Array:
+        """Inner products (B, W, m) of encoded vectors with every column.
+
+        The vectors sum to 0 wherever mean (B, m) is not 0, so a block may subtract it or not.
+        """
 
 
 class Design(Protocol):
@@ -44,11 +48,42 @@ class Design(Protocol):
     def resident(self) -> bool:
         """Whether the design is a pytree of device arrays, which can pass through `jit`."""
 
+    @property
+    def has_missing(self) -> bool:
+        """Whether `columns` may hold NaN, to be replaced by the moments' `fill`."""
+
+    @property
+    def screens(self) -> bool:
+        """Whether `encode` has a rough form."""
+
+    def encode(self, vectors: Array, digits: int | None) -> tuple[Any, Array | None]:
+        """Vectors (B, W, n) in the form that the blocks multiply.
+
+        A design that `screens` can spend only `digits` int8 vectors on each problem's window, and
+        then returns their error (B, W, n) too. None asks for full precision.
+        """
+
     def fold(self, step: Callable[[T, Block, Any], T], carry: T) -> T:
         """Apply `step(carry, block, first column)` to blocks, which may overlap."""
 
     def columns(self, index: Array) -> Array:
         """Columns index (D, k) as rows: (D, k, n). An index past the end gives any column."""
+
+
+@runtime_checkable
+class Source(Protocol):
+    """An X that is not an array, and makes its own designs."""
+
+    variants: Any
+
+    def design(self, dtype: Any, device: Any, memory: int) -> Design:
+        """For an ordinary call, with blocks that suit `memory` bytes."""
+
+    def resident(self, dtype: Any) -> Design:
+        """For a traced call."""
+
+    def loaded(self) -> Any:
+        """Its device arrays or tracers, if it has any."""
 
 
 def compiled(**options: Any) -> Callable[[Callable[..., T]], Callable[..., T]]:

@@ -32,13 +32,15 @@ class Resident(ABC):
     """A design that is one block, with moments that survive any offset and any scale."""
 
     resident = True
+    has_missing = screens = False
 
     @property
     @abstractmethod
     def shape(self) -> tuple[int, int, int]: ...
 
     @abstractmethod
-    def products(self, vectors: Array) -> Array: ...
+    def products(self, vectors: Array) -> Array:
+        """Inner products of vectors (D, V, n) with every column: (D, V, m)."""
 
     @abstractmethod
     def gather(self, index: Array, axis: int) -> Array:
@@ -50,6 +52,13 @@ class Resident(ABC):
 
     def fold(self, step: Callable[[T, Block, Any], T], carry: T) -> T:
         return step(carry, self, 0)
+
+    def encode(self, vectors: Array, digits: int | None) -> tuple[Array, None]:
+        return vectors, None
+
+    def multiply(self, encoded: Array, mean: Array, fill: Array | None) -> Array:
+        batch, window, n = encoded.shape
+        return self.products(encoded.reshape(self.shape[0], -1, n)).reshape(batch, window, -1)
 
     def columns(self, index: Array) -> Array:
         return self.gather(index, 2)

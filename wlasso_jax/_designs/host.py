@@ -30,6 +30,11 @@ def _skip_to_boundary(array: np.ndarray) -> int:
     return -array.ctypes.data % _ALIGNMENT // array.itemsize
 
 
+def aligned_empty(shape: tuple[int, ...], dtype: Any, allocate: Allocator = np.empty) -> np.ndarray:
+    spare = allocate(math.prod(shape) + _ALIGNMENT, dtype)
+    return spare[_skip_to_boundary(spare) :][: math.prod(shape)].reshape(shape)
+
+
 def _storage_order(X: np.ndarray) -> tuple[np.ndarray, bool]:
     transposed = abs(X.strides[1]) < abs(X.strides[2])
     return (X.swapaxes(1, 2) if transposed else X), transposed
@@ -52,8 +57,7 @@ def upload(X: Any, dtype: np.dtype, device: Any, allocate: Allocator = np.empty)
         return Dense(jax.device_put(X, device).astype(dtype))
     interleaved = len(X) > 1 and X.strides[0] == X.itemsize
     stored, transposed = (X, False) if interleaved else _storage_order(X)
-    spare = allocate(stored.size + _ALIGNMENT, dtype)
-    aligned = spare[_skip_to_boundary(spare) :][: stored.size].reshape(stored.shape)
+    aligned = aligned_empty(stored.shape, dtype, allocate)
     if interleaved:
         _separate(X, aligned)
     else:
@@ -91,6 +95,7 @@ class Streamed:
     device: Any
     block_columns: int
     resident = False
+    has_missing = screens = False
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -104,6 +109,9 @@ class Streamed:
             # The copy above overlaps the previous step. Waiting keeps blocks from piling up.
             carry = step(jax.block_until_ready(carry), block, np.int32(first))
         return carry
+
+    def encode(self, vectors: Array, digits: int | None) -> tuple[Array, None]:
+        return vectors, None
 
     def columns(self, index: Array) -> Array:
         wanted = np.minimum(np.asarray(index), self.shape[2] - 1)
@@ -120,6 +128,14 @@ def memory_budget(device: Any) -> int:
     return (stats["bytes_limit"] if stats else psutil.virtual_memory().total) // 4
 
 
+def free_memory(device: Any) -> int:
+    """Bytes that a run on files may use, if it is given no budget."""
+    import psutil
+
+    on_cpu = device.platform == "cpu"
+    return psutil.virtual_memory().available * 3 // 4 if on_cpu else memory_budget(device)
+
+
 def as_design(X: Any, dtype: np.dtype, device: Any, allocate: Allocator = np.empty) -> Design:
     """The fastest design for X (D, n, M) or (n, M) that makes no large copy of it on the CPU."""
     size = math.prod(X.shape) * dtype.itemsize
@@ -128,7 +144,7 @@ def as_design(X: Any, dtype: np.dtype, device: Any, allocate: Allocator = np.emp
         return Dense(X)
     if X.ndim == 2:
         X = X[None]
-    if size <= _COPY_BYTES:
+    if size <= _COPY_BYTES * min(len(X), 2):  # A stack cannot be borrowed.
         return upload(X, dtype, device, allocate)
     if isinstance(X, np.ndarray) and X.dtype == dtype:
         stored, transposed = _storage_order(X)

@@ -49,12 +49,13 @@ class Gathered(NamedTuple):
     """What the gathered columns, which include every nonzero one, add to the certificate."""
 
     violation: Peak  # (B, W)
+    reach: Array  # (B, W): the largest |g_j| / (r penalty_j)
     penalty: Array  # (B, W): sum_j r penalty_j |u_j|
     alignment: Array  # (B, W): sum_j u_j g_j, with each free column's term made negative
 
 
 def nothing_gathered(r: Array, locate: bool = False) -> Gathered:
-    return Gathered(no_peak(r, locate), jnp.zeros_like(r), jnp.zeros_like(r))
+    return Gathered(no_peak(r, locate), jnp.zeros_like(r), jnp.zeros_like(r), jnp.zeros_like(r))
 
 
 def check_columns(
@@ -68,6 +69,7 @@ def check_columns(
     violation = jnp.where((u == 0) & jnp.isinf(t), 0, error / jnp.where(t > 0, t, 1))
     return Gathered(
         total.violation.update(nan_to_inf(violation), index),
+        jnp.maximum(total.reach, largest(jnp.where(t > 0, jnp.abs(g) / t, 0))),
         total.penalty + jnp.where(u == 0, 0, t * jnp.abs(u)).sum(-1),
         total.alignment + jnp.where(t > 0, u * g, -jnp.abs(u * g)).sum(-1),
     )
@@ -86,7 +88,8 @@ def certify(probe: Probe, gathered: Gathered, found: Scan) -> Certificate:
     )
     # The dual point is the residual, shrunk until it is feasible. While a free column is out of
     # balance only 0 is, and the gap is the whole objective.
-    shrink = jnp.where(found.free.value <= probe.tol[:, None], 1 / jnp.maximum(ratio, 1), 0)
+    reach = jnp.maximum(jnp.maximum(ratio, gathered.reach), 1)
+    shrink = jnp.where(found.free.value <= probe.tol[:, None], 1 / reach, 0)
     loss = (probe.residual**2).sum(-1)
     gap = (1 - shrink) ** 2 * loss + 2 * (gathered.penalty - shrink * gathered.alignment)
     return Certificate(violation, jnp.maximum(nan_to_inf(gap), 0))

@@ -16,6 +16,9 @@ from wlasso_jax._solver.solution import Solution
 
 # Told the status of each tuning value as it closes. It may raise to stop the solve.
 Watcher = Callable[[np.ndarray], None]
+# Given the problems, the places on their paths and the solutions of values as they close, returns
+# the problems to abandon. What `drive` returns for their later values is meaningless.
+Sink = Callable[[np.ndarray, np.ndarray, Solution], list[int]]
 
 
 def widen(solution: Solution, size: int, m: int) -> Solution:
@@ -38,6 +41,7 @@ def _drive_eagerly(
     solution: Solution,
     plan: Plan,
     watch: Watcher,
+    sink: Sink | None,
 ) -> Solution:
     """A Python loop: it grows the working set as needed, streams, reports and answers Ctrl-C."""
     solution = Solution(*map(np.array, solution))
@@ -47,7 +51,8 @@ def _drive_eagerly(
         # The last rounds of a path have few values left, and get a narrower scan.
         narrow = -(-widest // 3)
         width = narrow if path.r.shape[1] - done.min() <= narrow else widest
-        state, window = advance(design, path, state, width, size < sizes[-1], plan.on_cpu)
+        rough = np.asarray(state.progress.strikes).max() < 2
+        state, window = advance(design, path, state, width, rough, size < sizes[-1], plan.on_cpu)
         before, done = done, np.asarray(state.progress.done)
         rows, lanes = np.nonzero(np.arange(window.kkt.shape[1]) < (done - before)[:, None])
         window = Solution(*(np.asarray(part)[rows, lanes] for part in window))
@@ -56,6 +61,9 @@ def _drive_eagerly(
         for whole, part in zip(solution, window, strict=True):
             whole[rows, before[rows] + lanes] = part
         watch(window.status)
+        if sink and (abandoned := sink(rows, before[rows] + lanes, window)):
+            done = np.where(np.isin(np.arange(len(done)), abandoned), path.r.shape[1], done)
+            state = state._replace(progress=state.progress._replace(done=jnp.asarray(done)))
         if done.min() == path.r.shape[1]:
             return solution
         wanted = min(np.asarray(state.progress.wanted).max(), sizes[-1])
@@ -80,7 +88,7 @@ def _drive_traced(
 
     def one_round(carry: tuple[State, Solution]) -> tuple[State, Solution]:
         before, solution = carry[0].progress.done, carry[1]
-        state, window = advance(design, path, carry[0], width, bool(larger), plan.on_cpu)
+        state, window = advance(design, path, carry[0], width, False, bool(larger), plan.on_cpu)
         at = before[:, None] + jnp.arange(window.kkt.shape[1])
         at = jnp.where(at < state.progress.done[:, None], at, length)
         window = widen(window, solution.coef.shape[-1], m)
@@ -106,6 +114,7 @@ def drive(
     warm: Array | None,
     plan: Plan,
     watch: Watcher,
+    sink: Sink | None = None,
 ) -> Solution:
     """Fill in solution (B, L), whose first done (B,) tuning values are already closed."""
     (count, n, m), (batch, length) = design.shape, path.r.shape
@@ -114,10 +123,13 @@ def drive(
     if plan.traced:
         return _drive_traced(design, path, start(sizes[0]), sizes, solution, plan)
     closed = np.asarray(done)
-    watch(np.asarray(solution.status)[np.arange(length) < closed[:, None]])
+    at = np.nonzero(np.arange(length) < closed[:, None])
+    watch(np.asarray(solution.status)[at])
+    if sink:
+        sink(at[0], at[1], Solution(*(np.asarray(part)[at] for part in solution)))
     if closed.min() == length:
         return solution
     if warm is not None:
         needed = min(np.count_nonzero(warm, -1).max() * 5 // 4, 2 * n, sizes[-1])
         sizes = [size for size in sizes if size >= needed]
-    return _drive_eagerly(design, path, start(sizes[0]), sizes, solution, plan, watch)
+    return _drive_eagerly(design, path, start(sizes[0]), sizes, solution, plan, watch, sink)

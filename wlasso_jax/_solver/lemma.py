@@ -11,7 +11,7 @@ from jax import Array, lax
 from wlasso_jax._designs import Dense, Design, compiled
 from wlasso_jax._jax import einsum, nan_to_inf, positions, take
 from wlasso_jax._solver.certificate import defect, residual, to_standard
-from wlasso_jax._solver.problem import Problem, raw_columns, thresholds, transform
+from wlasso_jax._solver.problem import Problem, imputed, raw_columns, thresholds, transform
 from wlasso_jax._solver.scan import Probe, scan
 from wlasso_jax._sparse import densify
 
@@ -32,6 +32,7 @@ def _narrow(problem: Problem, index: Array, raw: Array) -> Candidates:
     columns, loadings = transform(problem, index, raw)
     narrow = replace(
         problem,
+        fill=None,
         mean=take(problem.mean, index, 0),
         inverse_scale=take(problem.inverse_scale, index, 0),
         penalty=take(problem.penalty, index, jnp.inf),
@@ -48,7 +49,14 @@ def _narrow(problem: Problem, index: Array, raw: Array) -> Candidates:
         whitener = (
             lax.linalg.triangular_solve(factor, eye, left_side=True, lower=True) * live[:, None]
         )
-    return Candidates(index, Dense(raw, transposed=True), narrow, columns, loadings, whitener)
+    return Candidates(
+        index,
+        Dense(imputed(problem, index, raw), transposed=True),
+        narrow,
+        columns,
+        loadings,
+        whitener,
+    )
 
 
 @compiled(static_argnames="size")

@@ -1,5 +1,6 @@
 """Sizes that decide speed and memory, but never the answer."""
 
+from bisect import bisect_right
 from dataclasses import dataclass
 
 # Every size is compiled separately, so there are few. Large ones are closer, since work is K^2.
@@ -8,9 +9,10 @@ TRACED_MAX_ACTIVE = 2048
 # On a CPU: the products of one scan, the designs copied at once, the designs solved in step within
 # one compiled program, and the fewest problems that should share a scan.
 _CPU_SCAN_ELEMENTS = 2**21
-_CPU_DESIGN_ELEMENTS = 3_500_000
+_CPU_DESIGN_ELEMENTS = 6_600_000
 _CPU_CACHE_ELEMENTS = 2**16
 _CPU_SHARING = 16
+_SCREENED_WINDOW = 25
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,7 @@ class Plan:
     traced: bool
     on_cpu: bool
     max_active: int | None
+    screens: bool = False  # Whether scans are rough, which makes a wider window nearly free.
 
     def capacity(self, n: int, m: int) -> int:
         """The largest working set."""
@@ -45,7 +48,24 @@ class Plan:
         """Tuning values in each round, out of `length`, when `sharing` problems share each scan."""
         # XLA's CPU kernel multiplies five rows at a time.
         widest = max(5, 15 // sharing) if self.on_cpu else 32
-        return min(length, widest)
+        return min(length, _SCREENED_WINDOW if self.screens else widest)
+
+    def _elements(self, n: int, m: int, problems: int, length: int, size: int) -> int:
+        """One problem's memory, with a working set of `size` that has just been copied to grow."""
+        window = self.window(length, problems)
+        products = 0 if self.screens and self.on_cpu else 2 * window  # Blocks need next to none.
+        return (products + 10) * m + 8 * window * n + size * (2 * n + 4 * size + 2 * length)
+
+    def affordable(self, n: int, m: int, problems: int, length: int, budget: int) -> int:
+        """The largest working set in `budget` elements, for problems that would share scans."""
+
+        def largest(together: int) -> int:
+            def cost(size: int) -> int:
+                return together * (self._elements(n, m, problems, length, size) + length)
+
+            return 32 * bisect_right(range(32, m + 32, 32), budget, key=cost)
+
+        return max(largest(min(problems, _CPU_SHARING)), min(largest(1), 1024))
 
     def chunk(
         self, n: int, m: int, problems: int, length: int, extra: int, budget: int
@@ -54,9 +74,9 @@ class Plan:
 
         Each design has `problems` problems, of `length` values with `extra` elements of input.
         """
-        size = min(self.capacity(n, m), 2 * n + 64)
         scanned = self.window(length, problems) * m
-        each = 2 * scanned + 8 * m + size * (n + 4 * size) + length * (2 * size + extra)
+        size = min(self.capacity(n, m), 2 * n + 64)
+        each = self._elements(n, m, problems, length, size) + length * extra
         most = budget // each
         if self.on_cpu:  # Staying in cache matters more than width.
             most = min(most, max(_CPU_SCAN_ELEMENTS // scanned, _CPU_SHARING))

@@ -67,6 +67,7 @@ class Problem:
     y_loadings: Array  # (B, 1 + q)
     unit: Array  # (B,)
     mean: Array  # (B, M)
+    fill: Array | None  # (B, M), what a missing entry stands for
     inverse_scale: Array  # (B, M), 0 for an inert column
     penalty: Array  # (B, M), 0 for a free column, infinite for an inert or excluded one
     offset: Array  # (B,), the largest |mean| / scale among columns that are not `far`
@@ -114,8 +115,8 @@ def _add_moments(
     return jax.tree.map(update, moments, block.moments(weight, centre))
 
 
-@partial(jax.jit, static_argnames="shape")
-def _weights(model: Model, shape: tuple[int, int, int]) -> tuple[Array, Moments]:
+@partial(jax.jit, static_argnames=("shape", "has_missing"))
+def _weights(model: Model, shape: tuple[int, int, int], has_missing: bool) -> tuple[Array, Moments]:
     """Weights (D, V, n) that sum to 1, and room for the moments. V is 1 if they are shared."""
     count, n, m = shape
     given = model.sample_weight
@@ -123,7 +124,7 @@ def _weights(model: Model, shape: tuple[int, int, int]) -> tuple[Array, Moments]
     weight = lax.optimization_barrier(weight)  # XLA would spend seconds folding n constants.
     weight = jnp.where(weight >= 0, weight, jnp.nan) / largest(weight)[:, None]
     weight = (weight / weight.sum(-1, keepdims=True)).reshape(count, -1, n)
-    return weight, Moments(*jnp.zeros((2, *weight.shape[:2], m), weight.dtype))
+    return weight, Moments(*jnp.zeros((2 + has_missing, *weight.shape[:2], m), weight.dtype))
 
 
 @jax.jit
@@ -131,7 +132,9 @@ def _restate(model: Model, weight: Array, moments: Moments) -> Problem:
     batch, dtype = len(model.y), model.y.dtype
     eps = float(jnp.finfo(dtype).eps)
     copies = batch // (weight.shape[0] * weight.shape[1])
-    weight, mean, scale = (jnp.repeat(a, copies, 1).reshape(batch, -1) for a in (weight, *moments))
+    weight, (mean, scale, fill) = jax.tree.map(
+        lambda a: jnp.repeat(a, copies, 1).reshape(batch, -1), (weight, moments)
+    )
     factor = jnp.ones_like(scale) if model.penalty_factor is None else model.penalty_factor
     valid = (factor >= 0).all(-1)
     for values in jax.tree.leaves((weight, scale, model.y, model.covariates)):
@@ -161,6 +164,7 @@ def _restate(model: Model, weight: Array, moments: Moments) -> Problem:
         y_loadings=(loadings + more)[:, 0] * y_scale / unit,
         unit=unit[:, 0],
         mean=mean,
+        fill=fill,
         inverse_scale=inverse_scale,
         penalty=penalty,
         offset=largest(jnp.where(far, 0, offset)),
@@ -176,7 +180,7 @@ def prepare(design: Design, model: Model) -> Problem:
 
     The sample weights have B rows, or one row for each of the D designs.
     """
-    weight, moments = _weights(model, design.shape)
+    weight, moments = _weights(model, design.shape, design.has_missing)
     step = partial(_add_moments, weight=weight, centre=model.intercept)
     return _restate(model, weight, design.fold(step, moments))
 
@@ -186,10 +190,16 @@ def raw_columns(design: Design, index: Array) -> Array:
     return design.columns(index.reshape(design.shape[0], -1)).reshape(*index.shape, -1)
 
 
+def imputed(problem: Problem, index: Array, raw: Array) -> Array:
+    if problem.fill is None:
+        return raw
+    return jnp.where(jnp.isnan(raw), take(problem.fill, index, 0)[..., None], raw)
+
+
 @jax.jit
 def transform(problem: Problem, index: Array, raw: Array) -> tuple[Array, Array]:
     """Raw columns as the solver sees them, and their loadings. Index M gives a zero column."""
-    centred = raw - take(problem.mean, index, 0)[..., None]
+    centred = imputed(problem, index, raw) - take(problem.mean, index, 0)[..., None]
     scaled = centred * problem.root_weight[:, None]
     return problem.nuisance.split(scaled * take(problem.inverse_scale, index, 0)[..., None])
 

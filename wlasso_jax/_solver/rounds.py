@@ -171,7 +171,7 @@ def _settle(
     ).astype(jnp.int32)
     closing = (status >= 0) & (lanes < window.live[:, None])
     closed = jnp.where(closing, len(lanes), lanes).min(-1).astype(jnp.int32)
-    done, strikes = old.done + closed, jnp.where(closed > 0, 0, strikes)
+    done, strikes = old.done + closed, jnp.where((closed > 0) | (window.live == 0), 0, strikes)
 
     u = _lanes(u, closed, window.live)
     # A basis that FISTA has left far behind costs more to maintain than to rebuild. After two
@@ -204,18 +204,21 @@ def _settle(
 
 
 def advance(
-    design: Design, path: Path, state: State, lanes: int, can_grow: bool, on_cpu: bool
+    design: Design, path: Path, state: State, lanes: int, rough: bool, can_grow: bool, on_cpu: bool
 ) -> tuple[State, Solution]:
     """Run one round, in which no problem has more than `lanes` open tuning values in its window.
 
-    The solution's leading lanes are final, as many as `done` has risen by.
+    The solution's leading lanes are final, as many as `done` has risen by. A `rough` scan
+    cannot certify a column that is near its threshold, but brings it into the next working set.
     """
     working, window = _open_window(design, path, state.working, state.progress)
     restricted = Restricted(working.gram, *window.local)
     u, tableau, steps = solve_windows(restricted, working.tableau, window.u, window.budget, on_cpu)
     working, window = working._replace(tableau=tableau), window._replace(u=u)
     answer = _draft(path, working, window, u)
-    found = scan_leading(design, path.problem, answer.probe, lanes)
+    rough &= design.screens and not path.problem.has_free
+    exact = working.indices if rough else None
+    found = scan_leading(design, path.problem, answer.probe, lanes, exact)
     state = State(working, state.progress)
     progress, basic, solution = _settle(path, state, window, steps, answer, found, can_grow)
     return State(working._replace(tableau=tableau._replace(basic=basic)), progress), solution

@@ -1,5 +1,6 @@
 """The null model, r_max, and the path that starts from them."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -128,15 +129,27 @@ def solve(
     limits: Limits,
     plan: Plan,
     watch: Watcher,
+    sink: Callable[..., list[int]] | None = None,
 ) -> tuple[Array, Solution]:
     """Solve at r (B, L), in any order, or at those multiples of r_max if `relative`.
 
     Returns the tuning values and their solutions. init (B, M) is a start for the largest.
+    `sink` is a driver's Sink, which is first given the tuning values.
     """
     null = null_model(design, problem, limits, plan, watch)
     start = _set_out(problem, null.solution, r, relative, init, limits.tol)
     path = Path(problem, start.descending, limits)
-    solution = drive(design, path, start.solution, start.done, null.score, start.warm, plan, watch)
+    solution = drive(
+        design,
+        path,
+        start.solution,
+        start.done,
+        null.score,
+        start.warm,
+        plan,
+        watch,
+        sink and partial(sink, start.r),
+    )
     xp = jnp if plan.traced else np
     at = xp.arange(len(r))[:, None], xp.asarray(start.rank)
     return start.r, Solution(*(xp.asarray(part)[at] for part in solution))

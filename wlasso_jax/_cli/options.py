@@ -1,0 +1,79 @@
+"""The command's options, each declared once."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple
+
+import numpy as np
+from typer import Argument, BadParameter, Option
+
+# A subcommand's arguments, by name.
+Options = dict[str, Any]
+SOLVER_OPTIONS = ("intercept", "standardize", "tol", "max_iter")
+TABLE_ONLY = ("response", "weight_name", "ignore", "decimal_comma")
+FILESET_ONLY = (
+    *("pheno", "pheno_name", "covar", "minus_nine", "zero", "hard_calls", "allow_absent"),
+    *("keep", "remove", "extract", "exclude", "maf", "geno", "memory", "max_selected", "restart"),
+)
+
+
+class Tuning(NamedTuple):
+    r: list[float] | None
+    n_r: int = 100
+    r_min_ratio: float | None = None
+
+
+def _positive(value: Any) -> Any:
+    if value is not None and not np.all(np.isfinite(value) & (np.asarray(value) > 0)):
+        raise BadParameter("it must be positive and finite.")
+    return value
+
+
+def _grid(text: str) -> np.ndarray:
+    return _positive(np.array(text.split(","), float))
+
+
+def split_names(text: str | None) -> list[str]:
+    return [name.strip() for name in (text or "").split(",") if name.strip()]
+
+
+def _flag(name: str, text: str) -> Any:
+    return Option(name, help=text)
+
+
+Table = Annotated[Path | None, Argument(help="A CSV, TSV, Parquet or .npz file.", metavar="TABLE")]
+Model = Annotated[Path, Argument(help="OUT.model.npz, or just OUT.", metavar="MODEL")]
+Out = Annotated[str, Option(help="The start of each output file's name.")]
+R = Annotated[float, Option(help="The tuning value.", callback=_positive)]
+Grid = Annotated[np.ndarray | None, Option(help="Tuning values.", metavar="R1,R2", parser=_grid)]
+GridLength = Annotated[int | None, Option(help="The grid's length. [default: 100]", min=1)]
+GridDepth = Annotated[
+    float | None, Option(help="The grid's last value over r_max.", max=1, callback=_positive)
+]
+Covariates = Annotated[str | None, Option(help="Unpenalised columns.", metavar="A,B")]
+IdColumn = Annotated[str | None, Option(help="The column of IDs.")]
+Intercept = Annotated[bool, Option(help="Fit an unpenalised intercept.")]
+Standardize = Annotated[bool, Option(help="Weight each penalty by its column's scale.")]
+Tol = Annotated[float | None, Option(help="The largest violation to certify.", callback=_positive)]
+MaxIter = Annotated[int | None, Option(help="The most steps for each tuning value.", min=1)]
+
+Response = Annotated[str | None, Option(help="Tables: the column to predict. In an .npz it is y.")]
+Weights = Annotated[str | None, Option(help="Tables: a column of sample weights.")]
+Ignore = Annotated[str | None, Option(help="Tables: columns to leave out.", metavar="A,B")]
+DecimalComma = Annotated[bool, _flag("--decimal-comma", "Tables: read 1,5 as 1.5.")]
+
+Bfile = Annotated[list[str] | None, Option(help="A .bed fileset. Repeat it for chromosomes.")]
+Pfile = Annotated[list[str] | None, Option(help="A .pgen fileset. Repeat it for chromosomes.")]
+Pheno = Annotated[Path | None, Option(help="The phenotype file.")]
+PhenoName = Annotated[str | None, Option(help="Traits, or ranges of them.", metavar="A,B")]
+Covar = Annotated[Path | None, Option(help="The covariate file.")]
+PeopleList = Annotated[Path | None, Option(help="A file of people's IDs.")]
+VariantList = Annotated[Path | None, Option(help="A file of variant IDs.")]
+Maf = Annotated[float | None, Option(help="The least minor allele frequency.")]
+Geno = Annotated[float | None, Option(help="The largest share of missing calls.")]
+MinusNine = Annotated[Literal["missing", "number"] | None, Option(help="What an unclear -9 is.")]
+Zero = Annotated[Literal["missing", "number"] | None, Option(help="What 0 is among 0, 1 and 2.")]
+HardCalls = Annotated[bool, _flag("--hard-calls", "Use the hard calls of a .pgen with dosages.")]
+Memory = Annotated[int | None, Option(help="The memory budget in MB.", min=1)]
+MaxSelected = Annotated[int | None, Option(help="End the path beyond this many variants.", min=0)]
+Restart = Annotated[bool, _flag("--restart", "Discard an unfinished run instead of resuming it.")]
+AllowAbsent = Annotated[bool, _flag("--allow-absent", "Give unmatched variants their mean.")]

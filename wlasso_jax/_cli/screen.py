@@ -1,0 +1,186 @@
+"""`fit`, `path` and `predict` on PLINK filesets."""
+
+import re
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from wlasso_jax._cli import outputs, scores
+from wlasso_jax._cli.checkpoint import Checkpoint, digest
+from wlasso_jax._cli.options import SOLVER_OPTIONS, Options, Tuning
+from wlasso_jax._cli.study import (
+    Study,
+    conventions,
+    describe,
+    filter_report,
+    input_files,
+    open_genotypes,
+    read_study,
+)
+from wlasso_jax._files import replacing
+from wlasso_jax._plink.phenotypes import Columns
+from wlasso_jax._plink.variants import Trained
+from wlasso_jax._result import Fit
+from wlasso_jax._status import Status
+from wlasso_jax._stream import stream_paths
+
+_SUFFIXES = (*outputs.FIT_SUFFIXES, ".afreq")
+_ENOUGH = "--max-selected was reached"
+
+
+def _fingerprint(study: Study, tuning: Tuning, given: Options) -> dict[str, Any]:
+    """What the answers depend on. Limits such as --memory may change between attempts."""
+    files = study.genotypes.fileset
+    return {
+        "genotype files": [[path.stat().st_size, path.stat().st_mtime_ns] for path in files.paths],
+        "people or variants": digest(files.rows, files.places),
+        "traits": [[trait.name, digest(trait.values)] for trait in study.traits],
+        "covariates": [study.covariate_names, digest(study.covariates)],
+        "options": [
+            tuning,
+            *(given[key] for key in ("intercept", "standardize", "tol", "hard_calls")),
+        ],
+    }
+
+
+def _solve(study: Study, tuning: Tuning, given: Options, checkpoint: Checkpoint) -> dict[int, str]:
+    """Extend the checkpoint's paths. Returns why each one that ended early did so."""
+    length, most = len(tuning.r) if tuning.r else tuning.n_r, given.get("max_selected")
+    ended: dict[int, str] = {}
+    outgrown: list[int] = []
+
+    def run(numbers: list[int]) -> None:
+        def receive(at: int, values: Fit) -> bool:
+            good = values.converged & (most is None or values.n_selected <= most)
+            count, trait = int(np.cumprod(good).sum()), numbers[at]
+            if count:
+                checkpoint.add(trait, values[:count])
+            if count < len(good):
+                ended[trait] = _ENOUGH if values.converged[count] else values.status.message[count]
+                if values.status[count] == Status.MAX_ACTIVE:
+                    ended[trait] = "the working set does not fit in memory: raise --memory"
+                    outgrown.append(trait)
+            return count == len(good)
+
+        y = np.array([study.traits[t].values for t in numbers])
+        stream_paths(
+            study.genotypes,
+            np.nan_to_num(y),
+            tuning,
+            [checkpoint.paths[t] for t in numbers],
+            receive,
+            sample_weight=~np.isnan(y),
+            covariates=study.covariates,
+            memory=given["memory"] and given["memory"] * 2**20,
+            progress=True,
+            **{key: given[key] for key in SOLVER_OPTIONS},
+        )
+
+    waiting = [t for t in range(len(study.traits)) if checkpoint.length(t) < length]
+    if waiting:
+        run(waiting)
+    for trait in list(outgrown) if len(waiting) > 1 else []:  # Alone, it has all the memory.
+        del ended[trait]
+        run([trait])
+    return ended
+
+
+def _stems(study: Study, out: str) -> list[str]:
+    if len(study.traits) == 1:
+        return [out]
+    stems = [out + "." + re.sub(r"[^\w.+-]", "_", trait.name) for trait in study.traits]
+    if len({stem.casefold() for stem in stems}) < len(stems):
+        raise ValueError("Two traits would share their output files. Rename one of them.")
+    return stems
+
+
+def screen(given: Options, tuning: Tuning, is_path: bool) -> bool:
+    """Fit every trait and write its files. Returns whether all that was asked is certified."""
+    outputs.output_paths(given["out"], [".json"], [])
+    study = read_study(given)
+    genotypes, filters = study.genotypes, filter_report(study.genotypes)
+    targets = [
+        outputs.output_paths(stem, _SUFFIXES, input_files(given))
+        for stem in _stems(study, given["out"])
+    ]
+    print(f"Kept {genotypes.shape[1]:,} variants.{describe(filters)}")
+    for trait in study.traits:
+        kind = " It is binary, and is fitted by least squares on 0 and 1." * trait.binary
+        print(
+            f"{trait.name!r}: kept {trait.present.sum():,} people.{describe(trait.dropped)}{kind}",
+            flush=True,
+        )
+
+    folder, inputs = Path(given["out"] + ".resume"), _fingerprint(study, tuning, given)
+    checkpoint = Checkpoint(folder, inputs, len(study.traits), given["restart"])
+    if resumed := sum(map(checkpoint.length, range(len(study.traits)))):
+        print(f"Resuming after {resumed:,} certified tuning values in {folder}.", flush=True)
+    try:
+        ended = _solve(study, tuning, given, checkpoint)
+    except BaseException:
+        if not any(checkpoint.paths):
+            checkpoint.discard()
+        raise
+
+    for number, (trait, paths) in enumerate(zip(study.traits, targets, strict=True)):
+        found, why = checkpoint.paths[number], ended.get(number)
+        if why:
+            count = checkpoint.length(number)
+            stream = sys.stdout if why == _ENOUGH else sys.stderr
+            print(f"{trait.name!r} stopped after {count} tuning values: {why}.", file=stream)
+        if found is None:
+            continue
+        found = replace(
+            found, trained=Trained(genotypes.variants), covariate_names=study.covariate_names
+        )
+        found = found if is_path else found[0]
+        details = {
+            "input": list(map(str, genotypes.fileset.paths)),
+            "response": trait.name,
+            "options": {key: given[key] for key in SOLVER_OPTIONS},
+            "n": int(trait.present.sum()),
+            "dropped": filters | trait.dropped,
+            "stopped": why,
+        }
+        with replacing(*paths) as (coefficients, record, model, frequencies):
+            scores.write_scores(coefficients, found, genotypes)
+            scores.write_frequencies(frequencies, found, genotypes, trait.present)
+            outputs.write_record(record, found, details)
+            found.save(model)
+        print(
+            found,
+            "Wrote " + ", ".join(map(str, paths)),
+            *scores.plink_advice(found, genotypes),
+            sep="\n",
+        )
+
+    complete = all(why == _ENOUGH for why in ended.values()) and all(checkpoint.paths)
+    if complete or not any(checkpoint.paths):
+        checkpoint.discard()
+    else:
+        print(f"The finished part is kept in {folder}. Run again to go on.", file=sys.stderr)
+    return complete
+
+
+def score(model: Fit, given: Options, target: Path) -> None:
+    """Write each person's genetic score, and the full prediction where covariates allow it."""
+    if model.trained is None:
+        raise ValueError("This model was not fitted on genotypes, so it needs a table.")
+    genotypes = open_genotypes(given)
+    people, q = genotypes.people, model.covariate_coef.shape[-1]
+    genetic = replace(
+        model, intercept=0 * model.intercept, covariate_coef=model.covariate_coef[..., :0]
+    )
+    values = genetic.predict(genotypes, allow_absent=given["allow_absent"])
+    covariates = np.full((len(people), q), np.nan)
+    if q and given["covar"] and model.covariate_names:
+        columns = Columns(given["covar"], people, "COVAR", conventions(given))
+        covariates = columns.as_trained(model.covariate_names)
+    if incomplete := np.isnan(covariates).any(1).sum():
+        print(f"{incomplete:,} people lack covariates (see --covar), and get a SCORE only.")
+    full = values + model.intercept[..., None] + model.covariate_coef @ covariates.T
+    ids = {"FID": people.fid, "IID": people.iid} if people.fid is not None else {"IID": people.iid}
+    outputs.write_predictions(target, model, ids, {"SCORE": values, "PREDICTION": full})

@@ -1,0 +1,108 @@
+"""A fileset, its traits and its covariates, joined person by person."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from wlasso_jax._cli.options import Options, split_names
+from wlasso_jax._plink.genotypes import Genotypes
+from wlasso_jax._plink.phenotypes import Columns, Conventions
+from wlasso_jax._plink.read import read_plink
+
+_FILTERS = ("keep", "remove", "extract", "exclude", "maf", "geno")
+_REASONS = {
+    "keep": "people not in --keep",
+    "remove": "people in --remove",
+    "extract": "variants not in --extract",
+    "exclude": "variants in --exclude",
+    "geno": "variants over --geno",
+    "maf": "variants under --maf",
+}
+
+
+@dataclass(frozen=True)
+class Trait:
+    name: str
+    values: np.ndarray  # (n,), NaN for people who are left out
+    binary: bool
+    dropped: dict[str, int]
+
+    @property
+    def present(self) -> np.ndarray:
+        return ~np.isnan(self.values)
+
+
+@dataclass(frozen=True)
+class Study:
+    genotypes: Genotypes
+    traits: list[Trait]
+    covariates: np.ndarray  # (n, q), 0 where missing
+    covariate_names: tuple[str, ...]
+
+
+def conventions(given: Options) -> Conventions:
+    return Conventions(given["id_column"], given["minus_nine"], given.get("zero"))
+
+
+def open_genotypes(given: Options) -> Genotypes:
+    bed = [name.removesuffix(".bed") + ".bed" for name in given["bfile"] or []]
+    pgen = [name.removesuffix(".pgen") + ".pgen" for name in given["pfile"] or []]
+    if bed and pgen:
+        raise ValueError("Give filesets with --bfile or with --pfile, not both.")
+    filters = {name: given.get(name) for name in _FILTERS}
+    return read_plink(bed or pgen, **filters, hard_calls=given["hard_calls"], progress=True)
+
+
+def input_files(given: Options) -> list[Path]:
+    return [value for value in given.values() if isinstance(value, Path)]
+
+
+def filter_report(genotypes: Genotypes) -> dict[str, int]:
+    return {_REASONS[option]: count for option, count in genotypes.dropped.items()}
+
+
+def describe(counts: dict[str, Any]) -> str:
+    reasons = [f"{count:,} {reason}" for reason, count in counts.items() if count]
+    return f" Dropped {'; '.join(reasons)}." if reasons else ""
+
+
+def read_study(given: Options) -> Study:
+    if given["pheno"] is None:
+        raise ValueError("Name the phenotype file with --pheno, and its traits with --pheno-name.")
+    genotypes = open_genotypes(given)
+    people, n = genotypes.people, genotypes.shape[0]
+    pheno = Columns(given["pheno"], people, "PHENO", conventions(given))
+    covar = pheno
+    if given["covar"] is not None:
+        covar = Columns(given["covar"], people, "COVAR", conventions(given))
+    wanted = split_names(given["covar_name"])
+    covar_names = covar.select(wanted) if wanted or given["covar"] else []
+    columns = covar.covariates(covar_names)
+    covariates = np.array(list(columns.values())).reshape(-1, n).T
+    complete = ~np.isnan(covariates).any(1)
+
+    names = pheno.select(split_names(given["pheno_name"]))
+    if not given["pheno_name"]:
+        names = [name for name in names if name not in covar_names]
+    if not names:
+        raise ValueError(f"{pheno.path} has no trait to fit.")
+    traits = []
+    for name in names:
+        if name in covar_names:
+            raise ValueError(f"{name!r} is both a trait and a covariate. See --covar-name.")
+        values, binary = pheno.trait(name)
+        listed, measured = pheno.rows >= 0, ~np.isnan(values)
+        dropped = {
+            "people not in the phenotype file": int((~listed).sum()),
+            "people missing the trait": int((listed & ~measured).sum()),
+            "people missing a covariate": int((measured & ~complete).sum()),
+        }
+        if not (measured & complete).any():
+            raise ValueError(f"Nobody is left for {name!r}.{describe(dropped)}")
+        traits.append(Trait(name, np.where(complete, values, np.nan), binary, dropped))
+
+    used = np.any([trait.present for trait in traits], 0)
+    traits = [Trait(t.name, t.values[used], t.binary, t.dropped) for t in traits]
+    return Study(genotypes.subset(used), traits, covariates[used], tuple(columns))

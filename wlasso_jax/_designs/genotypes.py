@@ -1,0 +1,210 @@
+"""Genotypes as PLINK's 2-bit codes, four samples to a byte with the low bits first.
+
+Code 0 is two copies of A1, 1 is missing, 2 is one copy and 3 is none. A column counts A1, and a
+missing call takes the column's mean over the problem's own samples.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import Any, Protocol, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from wlasso_jax._designs.base import Block, Moments
+from wlasso_jax._designs.digits import Digits, exactly, to_digits
+from wlasso_jax._designs.host import aligned_empty
+from wlasso_jax._jax import einsum
+
+T = TypeVar("T")
+
+# Sums of 2 x 127 for each sample must fit int32.
+MAX_SAMPLES = 8_000_000
+# Rows of codes are padded to whole words, so that bits can be counted a word at a time.
+WORD = 4
+_TILE_BYTES = {"cpu": 2**20, "gpu": 2**26}
+
+
+def _indicators(codes: Array) -> tuple[Array, Array, Array]:
+    """One copy, two copies and missing, each as the low bit of every 2-bit field."""
+    ones = codes.dtype.type(np.iinfo(codes.dtype).max // 3)
+    low, high = codes & ones, (codes >> 1) & ones
+    return high & ~low, ones & ~(high | low), low & ~high
+
+
+def decode(codes: Array, rows: Array, dtype: Any) -> Array:
+    """Allele counts (..., n) of the samples `rows`, with NaN for a missing call."""
+    code = (codes[..., rows // 4] >> (2 * (rows % 4)).astype(jnp.uint8)) & 3
+    return jnp.where(code == 1, jnp.nan, (2 - (code & 1) - (code >> 1)).astype(dtype))
+
+
+def _in_quarters(vectors: Array, rows: Array, width: int) -> Array:
+    """vectors (V, n) spread over all samples in the file, by place in the byte: (4, width, V)."""
+    spread = jnp.zeros((4, width, len(vectors)), vectors.dtype)
+    return spread.at[rows % 4, rows // 4].set(vectors.T, unique_indices=True)
+
+
+@partial(jax.jit, static_argnames=("digits", "width"))
+def _encode(
+    vectors: Array, rows: Array, width: int, digits: int | None
+) -> tuple[Any, Array | None]:
+    found, lost = to_digits(vectors, digits) if digits else (exactly(vectors), None)
+    quarters = _in_quarters(found.digits.reshape(-1, len(rows)), rows, width)
+    return (Digits(quarters, found.mix), found.digits.sum(-1, dtype=jnp.int32)), lost
+
+
+def _mixed(mix: Array, sums: Array) -> Array:
+    """Integer products (m, G T) with the digits, as products (G W, m) with the vectors."""
+    sums = sums.T.reshape(len(mix), -1, len(sums)).astype(mix.dtype)
+    return einsum("gwt,gtm->gwm", mix, sums).reshape(-1, sums.shape[-1])
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Packed:
+    """Codes (m, bytes) on the device, of which the samples rows (n,) are used."""
+
+    codes: Array
+    rows: Array
+    like: Array  # An empty array of the dtype to compute in.
+    resident = True
+    has_missing = screens = True
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return 1, len(self.rows), len(self.codes)
+
+    def fold(self, step: Callable[[T, Block, Any], T], carry: T) -> T:
+        return step(carry, self, 0)
+
+    def columns(self, index: Array) -> Array:
+        return decode(jnp.take(self.codes, index, 0, mode="clip"), self.rows, self.like.dtype)
+
+    def encode(self, vectors: Array, digits: int | None) -> tuple[Any, Array | None]:
+        return _encode(vectors, self.rows, self.codes.shape[1], digits)
+
+    def _products(self, fields: Callable[[Array], tuple[Array, ...]], quarters: Array) -> Array:
+        """Products (F, m, V) of the digits with F kinds of 2-bit field, a tile at a time."""
+        m, width = self.codes.shape
+        tile = _TILE_BYTES["cpu" if jax.default_backend() == "cpu" else "gpu"]
+        size = min(m, max(16, tile // width))
+
+        def product(field: Array) -> Array:
+            planes = (((field >> 2 * k) & 3).astype(jnp.int8) for k in range(4))
+            dot = partial(jnp.dot, preferred_element_type=jnp.int32)
+            return reduce(jnp.add, map(dot, planes, quarters))
+
+        def add_tile(i: Array, total: Array) -> Array:
+            first = jnp.minimum(i * size, m - size)
+            sums = map(product, fields(lax.dynamic_slice_in_dim(self.codes, first, size)))
+            return lax.dynamic_update_slice_in_dim(total, jnp.stack(list(sums)), first, 1)
+
+        kinds = len(jax.eval_shape(fields, self.codes))
+        total = jnp.zeros((kinds, m, quarters.shape[2]), jnp.int32)
+        return lax.fori_loop(0, -(-m // size), add_tile, total)
+
+    def multiply(self, encoded: Any, mean: Array, fill: Array | None) -> Array:
+        def fields(codes: Array) -> tuple[Array, ...]:
+            one, two, missing = _indicators(codes)
+            return one | (two << 1), missing
+
+        assert fill is not None
+        (quarters, mix), totals = encoded
+        sums = (*self._products(fields, quarters), totals.reshape(1, -1))
+        observed, missing, total = (_mixed(mix, a).reshape(len(mean), -1, len(a)) for a in sums)
+        # Centring here keeps the digits' error from being multiplied by the mean.
+        return observed + fill[:, None] * missing - mean[:, None] * total
+
+    def shares(self, weights: Array) -> Array:
+        """The weight (4, V, m) on 0, 1 and 2 copies and on missing calls. An empty class has 0."""
+        width, top = self.codes.shape[1], weights.max(-1, keepdims=True)
+
+        def words(codes: Array) -> Array:
+            return lax.bitcast_convert_type(codes.reshape(len(codes), -1, WORD), jnp.uint32)
+
+        def with_none(total: Array, sums: Any) -> list[Array]:
+            return [total - sum(sums), *sums]
+
+        def by_counting() -> Array:
+            quarters = _in_quarters((weights > 0).astype(jnp.uint8), self.rows, width)
+            masks = words(reduce(jnp.bitwise_or, [quarters[k] << 2 * k for k in range(4)]).T)
+
+            def count(mask: Array) -> tuple[Array, ...]:
+                bits = tuple(lax.population_count(a & mask) for a in _indicators(words(self.codes)))
+                add = partial(jax.tree.map, jnp.add)
+                return lax.reduce(bits, (jnp.uint32(0),) * 3, add, (1,))
+
+            total = (weights > 0).sum(-1, keepdims=True, dtype=jnp.uint32)
+            return jnp.stack(with_none(total, lax.map(count, masks))).astype(top.dtype) * top
+
+        def by_products() -> Array:
+            ((quarters, mix), totals), _ = self.encode(weights[:, None], digits=None)
+            sums = with_none(totals.reshape(1, -1), list(self._products(_indicators, quarters)))
+            return jnp.maximum(jnp.stack([_mixed(mix, a) for a in sums]), 0)
+
+        return lax.cond(((weights == 0) | (weights == top)).all(), by_counting, by_products)
+
+    def moments(self, weights: Array, centre: bool) -> Moments:
+        none, one, two, missing = self.shares(weights[0])[:, None]
+        called = jnp.maximum(none + one + two, jnp.finfo(weights.dtype).tiny)
+        fill = (one + 2 * two) / called
+        # A sum over pairs of classes, so that nothing cancels.
+        variance = (none * one + one * two + 4 * none * two) / called
+        if centre:
+            return Moments(fill, jnp.sqrt(variance), fill)
+        return Moments(0 * fill, jnp.sqrt(variance + (called + missing) * fill**2), fill)
+
+
+class CodeSource(Protocol):
+    def read_codes(self, variants: np.ndarray, out: np.ndarray) -> None:
+        """Copy the codes of these variants into the first bytes of each row of `out`."""
+
+
+_decode = jax.jit(decode, static_argnames="dtype")
+
+
+@dataclass(frozen=True)
+class PackedStream:
+    """Codes on disk, read a block of variants at a time."""
+
+    source: CodeSource
+    m: int
+    width: int  # Bytes for each variant, padded to whole words.
+    rows: Array
+    dtype: np.dtype
+    device: Any
+    block_bytes: int
+    resident = False
+    has_missing = screens = True
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return 1, len(self.rows), self.m
+
+    def _upload(self, variants: np.ndarray, buffer: np.ndarray | None = None) -> Array:
+        buffer = aligned_empty((len(variants), self.width), np.uint8) if buffer is None else buffer
+        self.source.read_codes(variants, buffer)
+        return jax.device_put(buffer, self.device)
+
+    def fold(self, step: Callable[[T, Block, Any], T], carry: T) -> T:
+        blocks = -(-self.m // max(1, self.block_bytes // self.width))
+        size = -(-self.m // blocks)
+        # One buffer is filled while the step before works on the other.
+        buffers = [aligned_empty((size, self.width), np.uint8) for _ in range(2)]
+        like = jnp.zeros(0, self.dtype)
+        for i in range(blocks):
+            first = min(i * size, self.m - size)
+            codes = self._upload(np.arange(first, first + size), buffers[i % 2])
+            carry = jax.block_until_ready(carry)
+            carry = step(carry, Packed(codes, self.rows, like), np.int32(first))
+        return carry
+
+    def columns(self, index: Array) -> Array:
+        codes = self._upload(np.minimum(np.asarray(index)[0], self.m - 1))
+        return _decode(codes, self.rows[None], self.dtype).swapaxes(0, 1)
+
+    def encode(self, vectors: Array, digits: int | None) -> tuple[Any, Array | None]:
+        return _encode(vectors, self.rows, self.width, digits)

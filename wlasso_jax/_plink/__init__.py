@@ -1,0 +1,1 @@
+"""PLINK filesets, and the phenotype and covariate files that go with them."""

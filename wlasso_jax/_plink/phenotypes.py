@@ -1,0 +1,145 @@
+"""Traits and covariates from people's own files, in the order of a fileset's people."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from wlasso_jax._plink.people import People, match_people
+from wlasso_jax._plink.sheets import read_sheet
+
+_MISSING = {"", ".", "na", "nan", "n/a", "#n/a", "none", "null"}
+_MOST_CATEGORIES = 1000
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """How to read the files. None leaves an ambiguous -9 or 0 as an error."""
+
+    id_column: str | None = None
+    minus_nine: str | None = None  # "missing" or "number"
+    zero: str | None = None  # The same, for a trait of 0, 1 and 2.
+
+
+def _number(cell: str) -> float | None:
+    try:
+        return np.nan if cell.lower() in _MISSING else float(cell)
+    except ValueError:
+        return None
+
+
+class Columns:
+    """A phenotype or covariate file, with each person of the fileset matched to their row."""
+
+    def __init__(self, path: Path, people: People, prefix: str, conventions: Conventions) -> None:
+        self.path, self.conventions = path, conventions
+        self.sheet = read_sheet(path, prefix, conventions.id_column)
+        self._people = people
+
+    def select(self, wanted: list[str]) -> list[str]:
+        """Names, with ranges such as PC1-PC10 filled in. All columns if none is wanted."""
+        names, found = self.sheet.names, []
+        for name in wanted or names:
+            cuts = [(name[:at], name[at + 1 :]) for at, mark in enumerate(name) if mark == "-"]
+            ends = [(name, name)] if name in names else [c for c in cuts if set(c) <= set(names)]
+            span = names[names.index(ends[0][0]) : names.index(ends[0][1]) + 1] if ends else []
+            if not span:
+                raise ValueError(
+                    f"{self.path} has no column or range {name!r}. Its columns are {names[:10]}. "
+                    "A header must name IID, or else pass its ID column in --id-column."
+                )
+            found += span
+        for name, times in Counter(names).items():
+            if times > 1 and name in found:
+                raise ValueError(f"{self.path} has {times} columns named {name!r}.")
+        return list(dict.fromkeys(found))
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        """Each person's row in the file, or -1."""
+        return match_people(self._people, self.sheet.people, str(self.path))
+
+    def _cells(self, name: str) -> list[str]:
+        return [cell.strip('"') for cell in self.sheet.cells[:, self.sheet.names.index(name)]]
+
+    def is_text(self, name: str) -> bool:
+        """Whether most values are words. A few words among numbers are likelier to be mistakes."""
+        cells = [cell for cell in self._cells(name) if cell.lower() not in {*_MISSING, "-9"}]
+        words = [cell for cell in cells if _number(cell.replace(",", "")) is None]
+        return 2 * len(words) > len(cells)
+
+    def categories(self, name: str) -> np.ndarray:
+        """Each person's category, or an empty string."""
+        cells = ["" if c.lower() in _MISSING or c == "-9" else c for c in self._cells(name)]
+        return np.array([*cells, ""], object)[self.rows]
+
+    def numbers(self, name: str) -> np.ndarray:
+        """Each person's value, or NaN."""
+        cells = self._cells(name)
+        parsed = [_number(cell) for cell in cells]
+        for line, cell, value in zip(self.sheet.lines, cells, parsed, strict=True):
+            if value is None or np.isinf(value):
+                raise ValueError(
+                    f"{self.path}, line {line}, column {name!r}: {cell[:40]!r} is not a finite "
+                    "number. Write NA for a missing value, and a point for decimals."
+                )
+        values = np.array([*parsed, np.nan], float)
+        nines, rule = values == -9, self.conventions.minus_nine
+        if rule is None and nines.any() and (np.abs(values[~nines] + 9) <= 1).any():
+            raise ValueError(
+                f"{self.path}, column {name!r} has -9 among other values near it. Pass "
+                "--minus-nine missing or --minus-nine number."
+            )
+        return np.where(nines & (rule != "number"), np.nan, values)[self.rows]
+
+    def trait(self, name: str) -> tuple[np.ndarray, bool]:
+        """Values, and whether they are binary, in which case controls are 0 and cases 1."""
+        values = self.numbers(name)
+        seen = set(values[~np.isnan(values)])
+        if seen == {0, 1, 2} and self.conventions.zero != "number":
+            if self.conventions.zero is None:
+                raise ValueError(
+                    f"{self.path}, column {name!r} holds 0, 1 and 2. Pass --zero missing if 1 and "
+                    "2 are control and case, or --zero number if it is a count."
+                )
+            values, seen = np.where(values == 0, np.nan, values), {1, 2}
+        return values - (seen == {1, 2}), seen in ({0, 1}, {1, 2})
+
+    def covariates(self, names: list[str]) -> dict[str, np.ndarray]:
+        """Columns by name, with NaN where missing. Text gives one, `name=level`, for each level."""
+        columns = {}
+        for name in names:
+            if not self.is_text(name):
+                columns[name] = self.numbers(name)
+                continue
+            values = self.categories(name)
+            levels = sorted(set(values) - {""})
+            if len(levels) > min(_MOST_CATEGORIES, len(values) // 2):
+                raise ValueError(
+                    f"{self.path}, column {name!r} has {len(levels):,} categories, too many for a "
+                    "covariate. Name the ones to use in --covar-name."
+                )
+            for level in levels:
+                columns[f"{name}={level}"] = np.where(values == "", np.nan, values == level)
+        return columns
+
+    def as_trained(self, names: tuple[str, ...]) -> np.ndarray:
+        """The covariates (n, q) that a model names. A category that it never saw is an error."""
+        columns = []
+        levels: dict[str, set[str]] = {}
+        for name in names:
+            if name in self.sheet.names or "=" not in name:
+                columns.append(self.numbers(*self.select([name])))
+                continue
+            column, level = name.split("=", 1)
+            values = self.categories(*self.select([column]))
+            levels.setdefault(column, set(values) - {""}).discard(level)
+            columns.append(np.where(values == "", np.nan, values == level))
+        for column, unseen in levels.items():
+            if unseen:
+                raise ValueError(
+                    f"{self.path}, column {column!r}: the model never saw {min(unseen)!r}."
+                )
+        return np.column_stack(columns)
