@@ -54,7 +54,7 @@ def _ours(data: Data, tol: float, order: str) -> Callable[[], Any]:
     return lambda: solve(X, y, r, tol=tol)
 
 
-def _megabytes(field: str) -> float:
+def megabytes(field: str) -> float:
     return int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
 
 
@@ -63,14 +63,14 @@ def main(folder: Path, name: str, tol: float, mode: str, calls: int) -> None:
     ours = name == "wlasso_jax"
     call = _ours(data, tol, mode) if ours else _peer(data, name, tol, mode)
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak, VmHWM.
-    before = _megabytes("VmRSS")
+    before = megabytes("VmRSS")
     print("ready", flush=True)
     seconds = []
     for _ in range(calls):
         start = time.perf_counter()
         result = call()
         seconds.append(time.perf_counter() - start)
-    megabytes = _megabytes("VmHWM") - before
+    peak = megabytes("VmHWM") - before
     if os.sched_getaffinity(0) != CORES:
         raise RuntimeError(f"{name} did not keep all the cores")
 
@@ -79,7 +79,7 @@ def main(folder: Path, name: str, tol: float, mode: str, calls: int) -> None:
         entries = sparse.coo_array(path)
         rows.append(np.c_[np.full(entries.nnz, problem), entries.row, entries.col, entries.data])
     np.concatenate(rows).tofile(folder / "nonzeros")
-    print(json.dumps({"seconds": seconds, "megabytes": megabytes}))
+    print(json.dumps({"seconds": seconds, "megabytes": peak}))
 
 
 if __name__ == "__main__":
