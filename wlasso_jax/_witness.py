@@ -14,6 +14,7 @@ from wlasso_jax._batch.task import Chunk
 from wlasso_jax._call import Call, SolverKeywords, limits
 from wlasso_jax._fit import as_fit, labelled, warn_of_failures
 from wlasso_jax._result import Fit
+from wlasso_jax._solver.drivers import precision_only
 from wlasso_jax._solver.lemma import gather_candidates, margins
 from wlasso_jax._solver.plan import Plan, round_up
 from wlasso_jax._solver.solve import solve
@@ -52,9 +53,6 @@ class _Witness:
         size = min(size, plan.max_active or size)
         candidates = gather_candidates(design, chunk.problem, support, size)
 
-        def watch_failures(status: np.ndarray) -> None:
-            chunk.watch(status[status == Status.PRECISION])
-
         r, solution = solve(
             candidates.design,
             candidates.problem,
@@ -63,7 +61,7 @@ class _Witness:
             None,
             limits(chunk, exact=True),
             Plan(plan.traced, plan.on_cpu, size),
-            watch_failures,
+            precision_only(chunk.watch),
         )
         measure = partial(margins, design, chunk.problem, support, candidates)
         inputs = solution.indices, solution.coef, solution.gap, r

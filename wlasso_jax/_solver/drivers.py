@@ -13,12 +13,18 @@ from wlasso_jax._jax import namespace, put
 from wlasso_jax._solver.plan import Plan
 from wlasso_jax._solver.rounds import Path, State, advance, begin, enlarge
 from wlasso_jax._solver.solution import Solution
+from wlasso_jax._status import Status
 
 # Told the status of each tuning value as it closes. It may raise to stop the solve.
 Watcher = Callable[[np.ndarray], None]
 # Given the problems, the places on their paths and the solutions of values as they close, returns
 # the problems to abandon. What `drive` returns for their later values is meaningless.
 Sink = Callable[[np.ndarray, np.ndarray, Solution], list[int]]
+
+
+def precision_only(watch: Watcher) -> Watcher:
+    """For a solve on the way to an answer: it can ask for float64, but counts as no progress."""
+    return lambda status: watch(status[status == Status.PRECISION])
 
 
 def widen(solution: Solution, size: int, m: int) -> Solution:

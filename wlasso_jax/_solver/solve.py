@@ -13,7 +13,7 @@ from wlasso_jax._designs import Design, compiled
 from wlasso_jax._jax import largest
 from wlasso_jax._solver import working_set
 from wlasso_jax._solver.certificate import to_standard
-from wlasso_jax._solver.drivers import Watcher, drive
+from wlasso_jax._solver.drivers import Watcher, drive, precision_only
 from wlasso_jax._solver.plan import Plan
 from wlasso_jax._solver.problem import Problem
 from wlasso_jax._solver.rounds import Path
@@ -63,11 +63,9 @@ def _with_free_columns(
     exact = limits._replace(aim=jnp.minimum(limits.aim, _eps(problem) ** 0.7))
     path = Path(problem, jnp.full_like(null.solution.kkt, jnp.inf), exact)
     done = (~problem.valid | ~(problem.penalty == 0).any(-1)).astype(jnp.int32)
-
-    def watch_failures(status: np.ndarray) -> None:
-        watch(status[status == Status.PRECISION])
-
-    solution = drive(design, path, null.solution, done, null.score, None, plan, watch_failures)
+    solution = drive(
+        design, path, null.solution, done, null.score, None, plan, precision_only(watch)
+    )
     return null._replace(solution=solution)
 
 
