@@ -8,7 +8,8 @@ from generators import gaussian
 from oracle import Oracle, assert_certified
 
 import wlasso_jax as wl
-from wlasso_jax._designs import Dense, as_design, host
+from wlasso_jax._designs import Dense, as_design, host, memory
+from wlasso_jax._solver import slabs
 
 CPU = jax.devices("cpu")[0]
 FLOAT = np.dtype(float)
@@ -75,6 +76,24 @@ def test_a_large_array_is_shared_and_never_copied(order):
 
         lowered = jax.jit(everything).lower(design, np.ones((1, 2, 1000)), np.ones((1, 8), int))
         assert lowered.compile().memory_analysis().temp_size_in_bytes < X.nbytes / 10
+
+
+def test_a_working_set_in_several_pieces(monkeypatch):
+    monkeypatch.setattr(slabs, "SLAB_ELEMENTS", 1)
+    X, y = gaussian(0, n=171, m=250, k=100)
+    fit = wl.path(X, y, n_r=30, r_min_ratio=0.003)
+    assert fit.n_selected[-1] > 128
+    assert_certified(fit, X, y)
+
+
+@pytest.mark.parametrize("limit", ["memory.max", "memory/memory.limit_in_bytes"])
+def test_the_default_budget_respects_a_container(tmp_path, monkeypatch, limit):
+    (tmp_path / "memory").mkdir()
+    (tmp_path / "cgroup").write_text("0::/job/step\n")
+    (tmp_path / limit).write_text("4000\n")
+    monkeypatch.setattr(memory, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(memory, "_OWN_GROUPS", tmp_path / "cgroup")
+    assert memory.free_memory(CPU) == 3000
 
 
 def test_memory_mapped_file(tmp_path):

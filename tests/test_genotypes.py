@@ -12,9 +12,10 @@ from bed_reader import open_bed
 from filesets import M, N, imputed, random_calls, write
 from hypothesis import given
 from hypothesis import strategies as st
-from oracle import Oracle, assert_certified
+from oracle import Oracle, assert_certified, violations
 
 import wlasso_jax as wl
+from wlasso_jax._designs.digits import sketch
 from wlasso_jax._plink.cohort import write_cohort
 
 CALLS = random_calls(0)
@@ -59,6 +60,36 @@ def test_each_problem_imputes_from_its_own_people(prefix, seed, binary):
     assert_certified(fit, dense, traits, **model)
     assert fit.gap.max() < 1e-5
     np.testing.assert_allclose(fit.predict(genotypes), fit.predict(dense), atol=1e-9)
+
+
+@given(st.integers(0, 1000))
+def test_screening_with_free_and_excluded_variants(prefix, seed):
+    rng = np.random.default_rng(seed)
+    factor = rng.choice([0, 0.1, 1, 5, np.inf], M, p=[0.02, 0.08, 0.7, 0.1, 0.1])
+    factor[0] = 0
+    model = {"penalty_factor": factor, "standardize": False}
+    fit = wl.path(wl.read_plink(prefix), y, n_r=15, **model)
+    assert fit.r[0] == pytest.approx(Oracle(X, y, **model).r_max(), rel=1e-9)
+    assert_certified(fit, X, y, **model)
+
+
+def test_a_screened_failure_reports_its_true_violation(prefix):
+    with pytest.warns(wl.ConvergenceWarning, match="max_iter"):
+        fit = wl.path(wl.read_plink(prefix), y, n_r=15, max_iter=2, on_failure="keep")
+    np.testing.assert_allclose(fit.kkt, violations(fit, X, y), atol=1e-9)
+
+
+@given(st.integers(0, 1000), st.floats(1e-3, 0.5))
+def test_a_sketch_knows_its_error(seed, allowed):
+    rng = np.random.default_rng(seed)
+    metric = rng.choice([0, 1, 3], N).astype(np.float32)
+    vectors = np.float32(rng.standard_t(2, (5, N)).cumsum(0) * (metric > 0))
+    limits = allowed * np.linalg.norm(vectors, axis=1)
+    digits, mix, count, error = map(np.asarray, sketch(vectors, metric, limits, 30))
+    lost = np.linalg.norm((vectors - mix[:, :count] @ digits[:count]) * metric, axis=1)
+    np.testing.assert_allclose(error, lost, atol=1e-2 * limits.min())
+    assert (error <= limits).all()
+    assert not digits[:, metric == 0].any()
 
 
 def test_every_function_streams_small_blocks_of_two_files(tmp_path, monkeypatch):

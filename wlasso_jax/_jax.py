@@ -1,6 +1,9 @@
 """Small JAX idioms that the whole package relies on."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from types import ModuleType
 from typing import Any, TypeVar
@@ -16,7 +19,40 @@ T = TypeVar("T")
 einsum = partial(jnp.einsum, precision="highest")
 matmul = partial(jnp.matmul, precision="highest")
 
+_MOST_THREADS = 8
 _probe = jax.jit(lambda: 0)
+
+
+@contextmanager
+def standard_promotion() -> Iterator[None]:
+    """The package broadcasts and mixes dtypes freely, whatever the caller has made strict."""
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        yield
+
+
+@contextmanager
+def ordinary(device: Any) -> Iterator[None]:
+    """The settings of an ordinary call. They hold for the current thread only."""
+    with jax.enable_x64(True), jax.default_device(device), standard_promotion():
+        yield
+
+
+def cores() -> int:
+    return min(os.cpu_count() or 1, _MOST_THREADS)
+
+
+def side_by_side(function: Callable[..., T], *items: Sequence[Any]) -> list[T]:
+    """`map` within an ordinary call, on threads, since small kernels leave cores idle."""
+    if len(items[0]) == 1:
+        return list(map(function, *items))
+    device = jax.config.values["jax_default_device"]
+
+    def one(*arguments: Any) -> T:
+        with ordinary(device):
+            return jax.block_until_ready(function(*arguments))
+
+    with ThreadPoolExecutor(cores()) as pool:
+        return list(pool.map(one, *items))
 
 
 def is_traced(*trees: Any) -> bool:

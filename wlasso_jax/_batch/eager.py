@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -14,16 +13,16 @@ import jax
 import numpy as np
 
 from wlasso_jax._batch.layout import Chunks, Layout, Operands
-from wlasso_jax._batch.task import Chunk, Iterative, Task, standard_promotion
+from wlasso_jax._batch.task import Chunk, Iterative, Task
 from wlasso_jax._batch.traced import whole_batch
 from wlasso_jax._designs import Dense, Design, Source, as_design, free_memory, memory_budget
 from wlasso_jax._inputs import reject_matrix
+from wlasso_jax._jax import cores, ordinary
 from wlasso_jax._progress import Report
 from wlasso_jax._solver.plan import Plan
 from wlasso_jax._solver.problem import prepare
 from wlasso_jax._status import Status
 
-_MOST_THREADS = 8
 # From this many small designs on, compiling the whole solve repays its longer compilation.
 _MANY_DESIGNS = 32
 
@@ -98,8 +97,7 @@ class EagerCall:
             plan = _within(plan, shape, operands, memory, dtype)
         self.task, self.X, self.plan, self.device = task, X, plan, device
         # Small kernels leave cores idle, so chunks run side by side. Copying a stack adds a thread.
-        cores = (os.cpu_count() or 1) + (X.ndim > 2)
-        self.threads = min(cores, _MOST_THREADS) if plan.on_cpu and memory is None else 1
+        self.threads = cores() + (X.ndim > 2) if plan.on_cpu and memory is None else 1
         self.budget = memory or memory_budget(device) // self.threads
         self.chunks = Chunks(shape, operands, dtype, plan, self.budget)
         self.attempts = _attempts(operands, dtype)
@@ -116,7 +114,7 @@ class EagerCall:
             designs = partial(self._design, allocate=lambda *a: buffers(threading.get_ident(), *a))
 
         def one(start: Start) -> Any:
-            with jax.enable_x64(True), jax.default_device(self.device), standard_promotion():
+            with ordinary(self.device):
                 for dtype, single in self.attempts:
                     with contextlib.suppress(_NeedsFloat64):
                         design = designs(start[0], dtype)

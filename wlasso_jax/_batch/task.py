@@ -1,11 +1,9 @@
 """What a public function asks to have run, and what it is handed for each chunk."""
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
-import jax
 import numpy as np
 
 from wlasso_jax._designs import Design
@@ -54,10 +52,3 @@ class Iterative(Protocol):
 
     def accept(self, result: Any) -> Any:
         """A traced result, as an ordinary call would give it. None if that call might do better."""
-
-
-@contextlib.contextmanager
-def standard_promotion() -> Iterator[None]:
-    """The package broadcasts and mixes dtypes freely, whatever the caller has made strict."""
-    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
-        yield

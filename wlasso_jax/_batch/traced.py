@@ -11,8 +11,9 @@ from jax import lax
 from jax.custom_batching import custom_vmap
 
 from wlasso_jax._batch.layout import Chunks, Operands
-from wlasso_jax._batch.task import Chunk, Task, standard_promotion
+from wlasso_jax._batch.task import Chunk, Task
 from wlasso_jax._designs import Dense, Design, Source, memory_budget
+from wlasso_jax._jax import standard_promotion
 from wlasso_jax._solver.plan import Plan
 from wlasso_jax._solver.problem import prepare
 

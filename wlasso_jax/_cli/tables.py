@@ -9,10 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from wlasso_jax._cli.delimited import read_rows
+from wlasso_jax._plink.sheets import MISSING
 from wlasso_jax._progress import reporting
 from wlasso_jax._storage import DAMAGE
-
-_MISSING = {"", ".", "na", "n/a", "#n/a", "null", "none"}
 
 # Given all of a file's column names, returns those for X and the few that go beside it.
 Names = tuple[list[str], list[str]]
@@ -75,7 +74,7 @@ def _numbers(cells: list[str], decimal_comma: bool, place: Callable[[int], str])
         row = np.full(len(cells), np.nan)
     for at, (cell, text) in enumerate(zip(cells, texts, strict=True)):
         try:
-            row[at] = np.nan if cell.strip().lower() in _MISSING else float(text)
+            row[at] = np.nan if cell.strip().lower() in MISSING else float(text)
         except ValueError:
             commas = "," in cell and not decimal_comma
             raise ValueError(

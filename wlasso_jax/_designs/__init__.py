@@ -1,14 +1,16 @@
 """Ways of storing X behind one interface. Nothing here knows of the Lasso."""
 
-from wlasso_jax._designs.base import Block, Design, Moments, Source, compiled
+from wlasso_jax._designs.base import Block, Design, Moments, RoughBlock, Source, compiled
 from wlasso_jax._designs.dense import Dense
-from wlasso_jax._designs.host import as_design, free_memory, memory_budget
+from wlasso_jax._designs.host import as_design
+from wlasso_jax._designs.memory import free_memory, memory_budget
 
 __all__ = [
     "Block",
     "Dense",
     "Design",
     "Moments",
+    "RoughBlock",
     "Source",
     "as_design",
     "compiled",

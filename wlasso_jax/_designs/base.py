@@ -16,6 +16,7 @@ class Moments(NamedTuple):
     mean: Array
     scale: Array
     fill: Array | None = None  # What a missing entry stands for, in a design that has some.
+    missing: Array | None = None  # The weight on those entries.
 
 
 class Block(Protocol):
@@ -38,6 +39,13 @@ class Block(Protocol):
         """
 
 
+class RoughBlock(Block, Protocol):
+    """A block of a design that is screened."""
+
+    def estimate(self, encoded: Any, mean: Array, fill: Array) -> tuple[Array, Array]:
+        """A quicker `multiply`, and the values (m,) that it used in place of `fill`."""
+
+
 class Design(Protocol):
     """A stack of D matrices of n rows and M columns."""
 
@@ -52,15 +60,10 @@ class Design(Protocol):
     def has_missing(self) -> bool:
         """Whether `columns` may hold NaN, to be replaced by the moments' `fill`."""
 
-    @property
-    def screens(self) -> bool:
-        """Whether `encode` has a rough form."""
-
-    def encode(self, vectors: Array, digits: int | None) -> tuple[Any, Array | None]:
+    def encode(self, vectors: Any) -> Any:
         """Vectors (B, W, n) in the form that the blocks multiply.
 
-        A design that `screens` can spend only `digits` int8 vectors on each problem's window, and
-        then returns their error (B, W, n) too. None asks for full precision.
+        A design that a `Plan` screens also takes them as `Digits`.
         """
 
     def fold(self, step: Callable[[T, Block, Any], T], carry: T) -> T:

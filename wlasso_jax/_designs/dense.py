@@ -32,7 +32,7 @@ class Resident(ABC):
     """A design that is one block, with moments that survive any offset and any scale."""
 
     resident = True
-    has_missing = screens = False
+    has_missing = False
 
     @property
     @abstractmethod
@@ -53,8 +53,8 @@ class Resident(ABC):
     def fold(self, step: Callable[[T, Block, Any], T], carry: T) -> T:
         return step(carry, self, 0)
 
-    def encode(self, vectors: Array, digits: int | None) -> tuple[Array, None]:
-        return vectors, None
+    def encode(self, vectors: Array) -> Array:
+        return vectors
 
     def multiply(self, encoded: Array, mean: Array, fill: Array | None) -> Array:
         batch, window, n = encoded.shape

@@ -15,16 +15,17 @@ import numpy as np
 from jax import Array, lax
 
 from wlasso_jax._designs.base import Block, Moments
-from wlasso_jax._designs.digits import Digits, exactly, to_digits
+from wlasso_jax._designs.digits import Digits, exactly
 from wlasso_jax._designs.host import aligned_empty
-from wlasso_jax._jax import einsum
+from wlasso_jax._jax import einsum, namespace
 
 T = TypeVar("T")
 
-# Sums of 2 x 127 for each sample must fit int32.
-MAX_SAMPLES = 8_000_000
-# Rows of codes are padded to whole words, so that bits can be counted a word at a time.
-WORD = 4
+Planes = list[Array]  # Four int8 matrices, one for each place in the byte.
+
+# Sums of 127 for each sample must fit int32, and so must sums with two copies of an allele.
+_INT32_SAMPLES = 16_000_000
+MAX_SAMPLES = _INT32_SAMPLES // 2
 _TILE_BYTES = {"cpu": 2**20, "gpu": 2**26}
 
 
@@ -35,10 +36,14 @@ def _indicators(codes: Array) -> tuple[Array, Array, Array]:
     return high & ~low, ones & ~(high | low), low & ~high
 
 
-def decode(codes: Array, rows: Array, dtype: Any) -> Array:
+def _unpack(fields: Array) -> Planes:
+    return [((fields >> 2 * k) & 3).astype(jnp.int8) for k in range(4)]
+
+
+def decode(codes: Any, rows: Any, dtype: Any) -> Any:
     """Allele counts (..., n) of the samples `rows`, with NaN for a missing call."""
     code = (codes[..., rows // 4] >> (2 * (rows % 4)).astype(jnp.uint8)) & 3
-    return jnp.where(code == 1, jnp.nan, (2 - (code & 1) - (code >> 1)).astype(dtype))
+    return namespace(code).where(code == 1, jnp.nan, (2 - (code & 1) - (code >> 1)).astype(dtype))
 
 
 def _in_quarters(vectors: Array, rows: Array, width: int) -> Array:
@@ -47,13 +52,11 @@ def _in_quarters(vectors: Array, rows: Array, width: int) -> Array:
     return spread.at[rows % 4, rows // 4].set(vectors.T, unique_indices=True)
 
 
-@partial(jax.jit, static_argnames=("digits", "width"))
-def _encode(
-    vectors: Array, rows: Array, width: int, digits: int | None
-) -> tuple[Any, Array | None]:
-    found, lost = to_digits(vectors, digits) if digits else (exactly(vectors), None)
-    quarters = _in_quarters(found.digits.reshape(-1, len(rows)), rows, width)
-    return (Digits(quarters, found.mix), found.digits.sum(-1, dtype=jnp.int32)), lost
+@partial(jax.jit, static_argnames="width")
+def _encode(vectors: Array | Digits, rows: Array, width: int) -> tuple[Digits, Array]:
+    digits, mix = vectors if isinstance(vectors, Digits) else exactly(vectors)
+    quarters = _in_quarters(digits.reshape(-1, len(rows)), rows, width)
+    return Digits(quarters, mix), digits.sum(-1, dtype=jnp.int32)
 
 
 def _mixed(mix: Array, sums: Array) -> Array:
@@ -71,7 +74,7 @@ class Packed:
     rows: Array
     like: Array  # An empty array of the dtype to compute in.
     resident = True
-    has_missing = screens = True
+    has_missing = True
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -83,47 +86,68 @@ class Packed:
     def columns(self, index: Array) -> Array:
         return decode(jnp.take(self.codes, index, 0, mode="clip"), self.rows, self.like.dtype)
 
-    def encode(self, vectors: Array, digits: int | None) -> tuple[Any, Array | None]:
-        return _encode(vectors, self.rows, self.codes.shape[1], digits)
+    def encode(self, vectors: Array | Digits) -> tuple[Digits, Array]:
+        return _encode(vectors, self.rows, self.codes.shape[1])
 
-    def _products(self, fields: Callable[[Array], tuple[Array, ...]], quarters: Array) -> Array:
-        """Products (F, m, V) of the digits with F kinds of 2-bit field, a tile at a time."""
+    def _products(
+        self, planes: Callable[..., list[Planes]], quarters: Array, *extra: Array
+    ) -> Array:
+        """Products (F, m, V) of the digits with F int8 matrices, made a tile at a time.
+
+        `planes` makes them from the codes, and from the matching rows of any `extra` arrays.
+        """
         m, width = self.codes.shape
         tile = _TILE_BYTES["cpu" if jax.default_backend() == "cpu" else "gpu"]
-        size = min(m, max(16, tile // width))
-
-        def product(field: Array) -> Array:
-            planes = (((field >> 2 * k) & 3).astype(jnp.int8) for k in range(4))
-            dot = partial(jnp.dot, preferred_element_type=jnp.int32)
-            return reduce(jnp.add, map(dot, planes, quarters))
+        tiles = -(-m // max(16, tile * (1 + (quarters.shape[2] > 16)) // width))
+        size = -(-m // tiles)
+        dot = partial(jnp.dot, preferred_element_type=jnp.int32)
 
         def add_tile(i: Array, total: Array) -> Array:
             first = jnp.minimum(i * size, m - size)
-            sums = map(product, fields(lax.dynamic_slice_in_dim(self.codes, first, size)))
-            return lax.dynamic_update_slice_in_dim(total, jnp.stack(list(sums)), first, 1)
+            rows = (lax.dynamic_slice_in_dim(a, first, size) for a in (self.codes, *extra))
+            sums = [reduce(jnp.add, map(dot, four, quarters)) for four in planes(*rows)]
+            return lax.dynamic_update_slice_in_dim(total, jnp.stack(sums), first, 1)
 
-        kinds = len(jax.eval_shape(fields, self.codes))
+        kinds = len(jax.eval_shape(planes, self.codes, *extra))
         total = jnp.zeros((kinds, m, quarters.shape[2]), jnp.int32)
-        return lax.fori_loop(0, -(-m // size), add_tile, total)
+        return lax.fori_loop(0, tiles, add_tile, total)
 
     def multiply(self, encoded: Any, mean: Array, fill: Array | None) -> Array:
-        def fields(codes: Array) -> tuple[Array, ...]:
+        def planes(codes: Array) -> list[Planes]:
             one, two, missing = _indicators(codes)
-            return one | (two << 1), missing
+            return [_unpack(one | (two << 1)), _unpack(missing)]
 
         assert fill is not None
         (quarters, mix), totals = encoded
-        sums = (*self._products(fields, quarters), totals.reshape(1, -1))
+        sums = (*self._products(planes, quarters), totals.reshape(1, -1))
         observed, missing, total = (_mixed(mix, a).reshape(len(mean), -1, len(a)) for a in sums)
         # Centring here keeps the digits' error from being multiplied by the mean.
         return observed + fill[:, None] * missing - mean[:, None] * total
+
+    def estimate(self, encoded: Any, mean: Array, fill: Array) -> tuple[Array, Array]:
+        """Half the products: one int8 matrix holds both the counts and the rounded fill."""
+        step = min(127, _INT32_SAMPLES // len(self.rows))
+        level = jnp.round(step * (fill.mean(0) - 1))
+
+        def planes(codes: Array, level: Array) -> list[Planes]:
+            def value(code: Array) -> Array:
+                called = jnp.where(code == 0, step, jnp.where(code == 2, 0, -step))
+                return jnp.where(code == 1, level[:, None], called.astype(jnp.int8))
+
+            return [list(map(value, _unpack(codes)))]
+
+        (quarters, mix), totals = encoded
+        sums = (*self._products(planes, quarters, level.astype(jnp.int8)), totals.reshape(1, -1))
+        scaled, total = (_mixed(mix, a).reshape(len(mean), -1, len(a)) for a in sums)
+        return scaled / step + (1 - mean[:, None]) * total, 1 + level / step
 
     def shares(self, weights: Array) -> Array:
         """The weight (4, V, m) on 0, 1 and 2 copies and on missing calls. An empty class has 0."""
         width, top = self.codes.shape[1], weights.max(-1, keepdims=True)
 
         def words(codes: Array) -> Array:
-            return lax.bitcast_convert_type(codes.reshape(len(codes), -1, WORD), jnp.uint32)
+            codes = jnp.pad(codes, ((0, 0), (0, -width % 4)))
+            return lax.bitcast_convert_type(codes.reshape(len(codes), -1, 4), jnp.uint32)
 
         def with_none(total: Array, sums: Any) -> list[Array]:
             return [total - sum(sums), *sums]
@@ -141,8 +165,9 @@ class Packed:
             return jnp.stack(with_none(total, lax.map(count, masks))).astype(top.dtype) * top
 
         def by_products() -> Array:
-            ((quarters, mix), totals), _ = self.encode(weights[:, None], digits=None)
-            sums = with_none(totals.reshape(1, -1), list(self._products(_indicators, quarters)))
+            (quarters, mix), totals = self.encode(weights)
+            found = self._products(lambda codes: list(map(_unpack, _indicators(codes))), quarters)
+            sums = with_none(totals.reshape(1, -1), list(found))
             return jnp.maximum(jnp.stack([_mixed(mix, a) for a in sums]), 0)
 
         return lax.cond(((weights == 0) | (weights == top)).all(), by_counting, by_products)
@@ -154,16 +179,18 @@ class Packed:
         # A sum over pairs of classes, so that nothing cancels.
         variance = (none * one + one * two + 4 * none * two) / called
         if centre:
-            return Moments(fill, jnp.sqrt(variance), fill)
-        return Moments(0 * fill, jnp.sqrt(variance + (called + missing) * fill**2), fill)
+            return Moments(fill, jnp.sqrt(variance), fill, missing)
+        return Moments(0 * fill, jnp.sqrt(variance + (called + missing) * fill**2), fill, missing)
 
 
 class CodeSource(Protocol):
     def read_codes(self, variants: np.ndarray, out: np.ndarray) -> None:
-        """Copy the codes of these variants into the first bytes of each row of `out`."""
+        """Copy the codes of these variants into the rows of `out`."""
 
 
-_decode = jax.jit(decode, static_argnames="dtype")
+@partial(jax.jit, static_argnames="dtype")
+def _decode(codes: Array, rows: Array, dtype: Any) -> Array:
+    return decode(codes, rows, dtype)[None]
 
 
 @dataclass(frozen=True)
@@ -172,13 +199,13 @@ class PackedStream:
 
     source: CodeSource
     m: int
-    width: int  # Bytes for each variant, padded to whole words.
+    width: int  # Bytes for each variant.
     rows: Array
     dtype: np.dtype
     device: Any
     block_bytes: int
     resident = False
-    has_missing = screens = True
+    has_missing = True
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -204,7 +231,7 @@ class PackedStream:
 
     def columns(self, index: Array) -> Array:
         codes = self._upload(np.minimum(np.asarray(index)[0], self.m - 1))
-        return _decode(codes, self.rows[None], self.dtype).swapaxes(0, 1)
+        return _decode(codes, self.rows, self.dtype)
 
-    def encode(self, vectors: Array, digits: int | None) -> tuple[Any, Array | None]:
-        return _encode(vectors, self.rows, self.width, digits)
+    def encode(self, vectors: Array | Digits) -> tuple[Digits, Array]:
+        return _encode(vectors, self.rows, self.width)

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 from typing import Any, TypeVar
 
 import jax
@@ -12,6 +11,7 @@ from jax import Array
 
 from wlasso_jax._designs.base import Block, Design
 from wlasso_jax._designs.dense import Dense, Joined, Resident
+from wlasso_jax._designs.memory import memory_budget
 
 T = TypeVar("T")
 # Gives a buffer of some size and dtype. On the CPU the design lives in that buffer.
@@ -95,7 +95,7 @@ class Streamed:
     device: Any
     block_columns: int
     resident = False
-    has_missing = screens = False
+    has_missing = False
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -110,30 +110,13 @@ class Streamed:
             carry = step(jax.block_until_ready(carry), block, np.int32(first))
         return carry
 
-    def encode(self, vectors: Array, digits: int | None) -> tuple[Array, None]:
-        return vectors, None
+    def encode(self, vectors: Array) -> Array:
+        return vectors
 
     def columns(self, index: Array) -> Array:
         wanted = np.minimum(np.asarray(index), self.shape[2] - 1)
         rows = self.source[np.arange(len(wanted))[:, None], :, wanted]
         return jax.device_put(rows.astype(self.dtype), self.device)
-
-
-@cache
-def memory_budget(device: Any) -> int:
-    """Bytes that the problems in progress may use beside the design."""
-    import psutil
-
-    stats = device.memory_stats()
-    return (stats["bytes_limit"] if stats else psutil.virtual_memory().total) // 4
-
-
-def free_memory(device: Any) -> int:
-    """Bytes that a run on files may use, if it is given no budget."""
-    import psutil
-
-    on_cpu = device.platform == "cpu"
-    return psutil.virtual_memory().available * 3 // 4 if on_cpu else memory_budget(device)
 
 
 def as_design(X: Any, dtype: np.dtype, device: Any, allocate: Allocator = np.empty) -> Design:

@@ -1,8 +1,10 @@
 """PLINK 1 filesets: .bed, .bim and .fam."""
 
+import io
+import threading
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 
@@ -12,13 +14,14 @@ from wlasso_jax._plink.variants import Variants
 
 MAGIC = b"\x6c\x1b\x01"
 _PROBED_VARIANTS = 2000
+_SEEKING = threading.Lock()  # Threads share the position in an open file.
 
 
 @dataclass(frozen=True)
 class CodeFile:
     """2-bit codes, one row of `width` bytes for each variant."""
 
-    file: Path | IO[bytes]
+    file: Path | io.BufferedRandom
     offset: int
     m: int
     width: int
@@ -26,6 +29,14 @@ class CodeFile:
     def rows(self) -> np.ndarray:
         """A new map on each call, so that pages which have been read do not stay resident."""
         return np.memmap(self.file, np.uint8, "r", self.offset, (self.m, self.width))
+
+    def read_run(self, first: int, out: np.ndarray) -> None:
+        """Fill out (k, width) with consecutive rows. Reading is twice as fast as mapping them."""
+        opened = self.file.open("rb") if isinstance(self.file, Path) else nullcontext(self.file)
+        with _SEEKING, opened as file:
+            file.seek(self.offset + int(first) * self.width)
+            if file.readinto(out.data) != out.size:
+                raise ValueError(f"{self.file} was truncated while it was in use.")
 
 
 def pack(counts: np.ndarray) -> np.ndarray:

@@ -10,13 +10,12 @@ import numpy as np
 from jax import lax
 
 from wlasso_jax._designs import Design, memory_budget
-from wlasso_jax._designs.genotypes import WORD, Packed, PackedStream, decode
+from wlasso_jax._designs.genotypes import Packed, PackedStream, decode
 from wlasso_jax._plink.bed import CodeFile
 from wlasso_jax._plink.people import People
 from wlasso_jax._plink.variants import Variants
 
-_BLOCK_BYTES = {"cpu": 2**25, "gpu": 2**28}
-_COUNTS = np.array([2, np.nan, 1, 0])
+_BLOCK_BYTES = {"cpu": 2**24, "gpu": 2**28}
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,19 +32,19 @@ class Fileset:
 
     @property
     def width(self) -> int:
-        return -(-self.files[0].width // WORD) * WORD
+        return self.files[0].width
 
     def read_codes(self, variants: np.ndarray, out: np.ndarray) -> None:
         which, rows = self.places[variants].T
         for number in np.unique(which):
             file, mine = self.files[number], which == number
             if mine.all() and (np.diff(rows) == 1).all():
-                out[:, : file.width] = file.rows()[rows[0] : rows[-1] + 1]
+                file.read_run(rows[0], out)
             else:
-                out[mine, : file.width] = file.rows()[rows[mine]]
+                out[mine] = file.rows()[rows[mine]]
 
     def codes(self, variants: np.ndarray) -> np.ndarray:
-        out = np.zeros((len(variants), self.width), np.uint8)
+        out = np.empty((len(variants), self.width), np.uint8)
         self.read_codes(variants, out)
         return out
 
@@ -82,8 +81,7 @@ class Genotypes:
         columns, rows = np.atleast_1d(np.arange(self.shape[1])[columns]), self.fileset.rows
         if isinstance(self.codes, jax.core.Tracer):
             return decode(self.codes[columns], jnp.asarray(rows), jnp.result_type(float)).T
-        shifts = (2 * (rows % 4)).astype(np.uint8)
-        return _COUNTS[(self.fileset.codes(columns)[:, rows // 4] >> shifts) & 3].T
+        return decode(self.fileset.codes(columns), rows, float).T
 
     def counts(self) -> np.ndarray:
         """How many people have 0, 1 and 2 copies and a missing call in each column: (4, M)."""
@@ -106,7 +104,8 @@ class Genotypes:
                 variants=old.variants[variants],
                 places=old.places[variants],
                 dropped=old.dropped | dropped,
-            )
+            ),
+            None if self.codes is None else self.codes[np.arange(self.shape[1])[variants]],
         )
 
     def resident(self, dtype: np.dtype) -> Packed:

@@ -8,9 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from wlasso_jax._plink.people import People, match_people
-from wlasso_jax._plink.sheets import read_sheet
+from wlasso_jax._plink.sheets import MISSING, read_sheet
 
-_MISSING = {"", ".", "na", "nan", "n/a", "#n/a", "none", "null"}
 _MOST_CATEGORIES = 1000
 
 
@@ -25,7 +24,7 @@ class Conventions:
 
 def _number(cell: str) -> float | None:
     try:
-        return np.nan if cell.lower() in _MISSING else float(cell)
+        return np.nan if cell.lower() in MISSING else float(cell)
     except ValueError:
         return None
 
@@ -66,13 +65,13 @@ class Columns:
 
     def is_text(self, name: str) -> bool:
         """Whether most values are words. A few words among numbers are likelier to be mistakes."""
-        cells = [cell for cell in self._cells(name) if cell.lower() not in {*_MISSING, "-9"}]
+        cells = [cell for cell in self._cells(name) if cell.lower() not in {*MISSING, "-9"}]
         words = [cell for cell in cells if _number(cell.replace(",", "")) is None]
         return 2 * len(words) > len(cells)
 
     def categories(self, name: str) -> np.ndarray:
         """Each person's category, or an empty string."""
-        cells = ["" if c.lower() in _MISSING or c == "-9" else c for c in self._cells(name)]
+        cells = ["" if c.lower() in MISSING or c == "-9" else c for c in self._cells(name)]
         return np.array([*cells, ""], object)[self.rows]
 
     def numbers(self, name: str) -> np.ndarray:

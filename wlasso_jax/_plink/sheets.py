@@ -8,6 +8,9 @@ import numpy as np
 
 from wlasso_jax._plink.people import People
 
+# How people write a missing value, in lower case.
+MISSING = {"", ".", "na", "nan", "n/a", "#n/a", "none", "null"}
+
 
 def read_text(path: Path) -> str:
     try:

@@ -59,10 +59,9 @@ def nothing_gathered(r: Array, locate: bool = False) -> Gathered:
 
 
 def check_columns(
-    total: Gathered, problem: Problem, index: Array, columns: Array, u: Array, probe: Probe
+    total: Gathered, problem: Problem, index: Array, g: Array, u: Array, probe: Probe
 ) -> Gathered:
-    """Take in columns (B, k, n), numbered index (B, k), with coefficients u (B, W, k)."""
-    g = inner(probe.residual, columns)
+    """Take in the columns index (B, k), with their products g and coefficients u (B, W, k)."""
     t = thresholds(take(problem.penalty, index, jnp.inf), probe.r)
     noise = probe.noise[..., None]
     error = jnp.where(u == 0, jnp.abs(g) - t, jnp.abs(defect(u, g - t, g + t))) + noise
@@ -114,7 +113,8 @@ def _add_checked(
     u: Array,
     probe: Probe,
 ) -> Gathered:
-    return check_columns(total, problem, index, columns, take(u, index[:, None], 0), probe)
+    g = inner(probe.residual, columns)
+    return check_columns(total, problem, index, g, take(u, index[:, None], 0), probe)
 
 
 def to_standard(problem: Problem, coef: Array, inverse_scale: Array) -> Array:

@@ -1,7 +1,7 @@
 """Two ways to repeat rounds until every tuning value is closed."""
 
 from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
@@ -9,9 +9,20 @@ import numpy as np
 from jax import Array, lax
 
 from wlasso_jax._designs import Design
-from wlasso_jax._jax import namespace, put
+from wlasso_jax._jax import namespace, put, side_by_side
 from wlasso_jax._solver.plan import Plan
-from wlasso_jax._solver.rounds import Path, State, advance, begin, enlarge
+from wlasso_jax._solver.rounds import (
+    Path,
+    Proposal,
+    State,
+    begin,
+    enlarge,
+    must_close,
+    propose,
+    settle,
+)
+from wlasso_jax._solver.scan import Scan, scan, scan_leading
+from wlasso_jax._solver.screening import Request, Screen
 from wlasso_jax._solver.solution import Solution
 from wlasso_jax._status import Status
 
@@ -39,43 +50,82 @@ def widen(solution: Solution, size: int, m: int) -> Solution:
     )
 
 
+@dataclass
+class _Team:
+    """Problems that are solved in step, on working sets of one size."""
+
+    rows: slice
+    path: Path
+    state: State
+    sizes: list[int]  # The present size, and the larger ones.
+
+    @property
+    def done(self) -> np.ndarray:
+        return np.asarray(self.state.progress.done)
+
+    def request(self, proposal: Proposal) -> Request:
+        checked, insist = proposal.state.working.indices, must_close(self.path, proposal)
+        return Request(self.rows, self.path.problem, proposal.answer.probe, checked, insist)
+
+    def lanes(self) -> int:
+        """The last rounds of a path have few values left, and get a narrower scan."""
+        widest = self.state.progress.u.shape[1]
+        narrow = -(-widest // 3)
+        return narrow if self.path.r.shape[1] - self.done.min() <= narrow else widest
+
+    def close(self, proposal: Proposal, found: Scan) -> tuple[np.ndarray, np.ndarray, Solution]:
+        """End a round. Returns what a Sink is given."""
+        before = self.done
+        self.state, window = settle(self.path, proposal, found, len(self.sizes) > 1)
+        rows, lanes = np.nonzero(np.arange(window.kkt.shape[1]) < (self.done - before)[:, None])
+        closed = Solution(*(np.asarray(part)[rows, lanes] for part in window))
+        return self.rows.start + rows, before[rows] + lanes, closed
+
+    def abandon(self, problems: list[int]) -> None:
+        ended = np.isin(np.arange(self.rows.start, self.rows.stop), problems)
+        done = jnp.asarray(np.where(ended, self.path.r.shape[1], self.done))
+        self.state = self.state._replace(progress=self.state.progress._replace(done=done))
+
+    def propose(self, design: Design, on_cpu: bool) -> Proposal:
+        wanted = min(np.asarray(self.state.progress.wanted).max(), self.sizes[-1])
+        if wanted > self.sizes[0]:
+            self.sizes = [size for size in self.sizes if size >= wanted]
+            self.state = enlarge(self.path.problem, self.state, self.sizes[0])
+        return propose(design, self.path, self.state, on_cpu)
+
+
 def _drive_eagerly(
     design: Design,
-    path: Path,
-    state: State,
-    sizes: list[int],
+    teams: list[_Team],
+    screen: Screen | None,
     solution: Solution,
     plan: Plan,
     watch: Watcher,
     sink: Sink | None,
 ) -> Solution:
-    """A Python loop: it grows the working set as needed, streams, reports and answers Ctrl-C."""
-    solution = Solution(*map(np.array, solution))
-    done, size = np.asarray(state.progress.done), sizes[0]
-    widest = state.progress.u.shape[1]
-    while True:
-        # The last rounds of a path have few values left, and get a narrower scan.
-        narrow = -(-widest // 3)
-        width = narrow if path.r.shape[1] - done.min() <= narrow else widest
-        rough = np.asarray(state.progress.strikes).max() < 2
-        state, window = advance(design, path, state, width, rough, size < sizes[-1], plan.on_cpu)
-        before, done = done, np.asarray(state.progress.done)
-        rows, lanes = np.nonzero(np.arange(window.kkt.shape[1]) < (done - before)[:, None])
-        window = Solution(*(np.asarray(part)[rows, lanes] for part in window))
-        solution = widen(solution, size, design.shape[2])
-        window = widen(window, solution.coef.shape[-1], design.shape[2])
-        for whole, part in zip(solution, window, strict=True):
-            whole[rows, before[rows] + lanes] = part
-        watch(window.status)
-        if sink and (abandoned := sink(rows, before[rows] + lanes, window)):
-            done = np.where(np.isin(np.arange(len(done)), abandoned), path.r.shape[1], done)
-            state = state._replace(progress=state.progress._replace(done=jnp.asarray(done)))
-        if done.min() == path.r.shape[1]:
-            return solution
-        wanted = min(np.asarray(state.progress.wanted).max(), sizes[-1])
-        if wanted > size:
-            size = next(rung for rung in sizes if rung >= wanted)
-            state = enlarge(path.problem, state, size)
+    """A Python loop: it grows the working sets as needed, streams, reports and answers Ctrl-C."""
+    solution, length, m = Solution(*map(np.array, solution)), solution.kkt.shape[1], design.shape[2]
+    while teams := [team for team in teams if team.done.min() < length]:
+        proposals = side_by_side(lambda team: team.propose(design, plan.on_cpu), teams)
+        turns = list(zip(teams, proposals, strict=True))
+        if screen:
+            scans = screen([team.request(proposal) for team, proposal in turns])
+        else:
+            scans = [
+                scan_leading(design, team.path.problem, proposal.answer.probe, team.lanes())
+                for team, proposal in turns
+            ]
+        for (team, proposal), found in zip(turns, scans, strict=True):
+            rows, places, closed = team.close(proposal, found)
+            solution = widen(solution, team.sizes[0], m)
+            closed = widen(closed, solution.coef.shape[-1], m)
+            for whole, part in zip(solution, closed, strict=True):
+                whole[rows, places] = part
+            watch(closed.status)
+            if sink and (abandoned := sink(rows, places, closed)):
+                team.abandon(abandoned)
+        del proposals, turns, proposal  # They hold working sets that are about to be replaced.
+    return solution
 
 
 def _drive_traced(
@@ -83,7 +133,7 @@ def _drive_traced(
 ) -> Solution:
     """One `lax.while_loop` for each size of working set. Larger ones run only if needed."""
     size, larger = sizes[0], sizes[1:]
-    length, m, width = path.r.shape[1], design.shape[2], state.progress.u.shape[1]
+    length, m = path.r.shape[1], design.shape[2]
 
     def unfinished(state: State) -> Array:
         return state.progress.done.min() < length
@@ -94,7 +144,9 @@ def _drive_traced(
 
     def one_round(carry: tuple[State, Solution]) -> tuple[State, Solution]:
         before, solution = carry[0].progress.done, carry[1]
-        state, window = advance(design, path, carry[0], width, False, bool(larger), plan.on_cpu)
+        proposal = propose(design, path, carry[0], plan.on_cpu)
+        found = scan(design, path.problem, proposal.answer.probe)
+        state, window = settle(path, proposal, found, bool(larger))
         at = before[:, None] + jnp.arange(window.kkt.shape[1])
         at = jnp.where(at < state.progress.done[:, None], at, length)
         window = widen(window, solution.coef.shape[-1], m)
@@ -124,10 +176,12 @@ def drive(
 ) -> Solution:
     """Fill in solution (B, L), whose first done (B,) tuning values are already closed."""
     (count, n, m), (batch, length) = design.shape, path.r.shape
-    sizes = plan.sizes(n, m, batch // count)
-    start = partial(begin, path, done, score, warm, plan.window(length, batch // count))
+    apart = plan.screens and plan.on_cpu
+    sizes = plan.sizes(n, m, 1 if apart else batch // count)
+    window = plan.window(length, batch // count)
     if plan.traced:
-        return _drive_traced(design, path, start(sizes[0]), sizes, solution, plan)
+        state = begin(path, done, score, warm, window, sizes[0])
+        return _drive_traced(design, path, state, sizes, solution, plan)
     closed = np.asarray(done)
     at = np.nonzero(np.arange(length) < closed[:, None])
     watch(np.asarray(solution.status)[at])
@@ -135,7 +189,17 @@ def drive(
         sink(at[0], at[1], Solution(*(np.asarray(part)[at] for part in solution)))
     if closed.min() == length:
         return solution
-    if warm is not None:
-        needed = min(np.count_nonzero(warm, -1).max() * 5 // 4, 2 * n, sizes[-1])
-        sizes = [size for size in sizes if size >= needed]
-    return _drive_eagerly(design, path, start(sizes[0]), sizes, solution, plan, watch, sink)
+
+    def team(rows: slice) -> _Team:
+        given = path, done, score, warm
+        if rows.stop - rows.start < batch:
+            given = jax.tree.map(lambda a: a[rows] if np.ndim(a) else a, given)
+        needed = 0 if given[3] is None else np.count_nonzero(given[3], -1).max() * 5 // 4
+        fitting = [size for size in sizes if size >= min(needed, 2 * n, sizes[-1])]
+        return _Team(rows, given[0], begin(*given, window, fitting[0]), fitting)
+
+    # A screened working set costs as much as a scan, so each problem gets just the one it needs.
+    width = 1 if apart else batch
+    teams = [team(slice(first, first + width)) for first in range(0, batch, width)]
+    screen = Screen(design, path.problem, score) if plan.screens else None
+    return _drive_eagerly(design, teams, screen, solution, plan, watch, sink)

@@ -28,8 +28,10 @@ def _solve_one(
 ) -> tuple[Array, Tableau, Array]:
     window, size = u.shape
     g = problem.gradient(u)
-    # The basis must catch up with the support, and about one violator in three will enter.
-    behind = ((u != 0).any(0) != tableau.basic).sum(dtype=jnp.int32)
+    # The basis must go to the first support and on to the last, and about one violator in three
+    # will enter.
+    first, last = u[0] != 0, u[-1] != 0
+    behind = jnp.stack([first != tableau.basic, first != last]).sum(dtype=jnp.int32)
     entering = ((u[-1] == 0) & (problem.excess(u, g)[-1] > 1)).sum(dtype=jnp.int32)
     pivots = behind + entering // 3
     allowance = _fista_allowance(pivots, window, size, on_cpu)

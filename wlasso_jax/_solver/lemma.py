@@ -30,14 +30,7 @@ class Candidates(NamedTuple):
 @jax.jit
 def _narrow(problem: Problem, index: Array, raw: Array) -> Candidates:
     columns, loadings = transform(problem, index, raw)
-    narrow = replace(
-        problem,
-        fill=None,
-        mean=take(problem.mean, index, 0),
-        inverse_scale=take(problem.inverse_scale, index, 0),
-        penalty=take(problem.penalty, index, jnp.inf),
-        far=None if problem.far is None else take(problem.far, index, False),
-    )
+    narrow = replace(problem, fill=None).on_columns(lambda a, padding: take(a, index, padding))
     whitener = None
     if index.shape[1] <= 2 * raw.shape[2] + 32:  # Any wider set has a singular Gram matrix.
         live = jnp.isfinite(narrow.penalty)

@@ -13,6 +13,8 @@ _CPU_DESIGN_ELEMENTS = 6_600_000
 _CPU_CACHE_ELEMENTS = 2**16
 _CPU_SHARING = 16
 _SCREENED_WINDOW = 25
+# Columns are stored in pieces of at least this size. Smaller ones cost more than they save.
+SLAB_ELEMENTS = 6_000_000
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,8 @@ class Plan:
         """One problem's memory, with a working set of `size` that has just been copied to grow."""
         window = self.window(length, problems)
         products = 0 if self.screens and self.on_cpu else 2 * window  # Blocks need next to none.
-        return (products + 10) * m + 8 * window * n + size * (2 * n + 4 * size + 2 * length)
+        columns = size * n + min(size * n, SLAB_ELEMENTS)
+        return (products + 10) * m + 8 * window * n + columns + size * (4 * size + 2 * length)
 
     def affordable(self, n: int, m: int, problems: int, length: int, budget: int) -> int:
         """The largest working set in `budget` elements, for problems that would share scans."""

@@ -9,7 +9,7 @@ The design itself is never rewritten: columns are transformed as they are gather
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -23,6 +23,7 @@ from wlasso_jax._jax import einsum, largest, positions, repeat, take
 T = TypeVar("T")
 
 _GATHER_COLUMNS = 128
+_GATHER_ELEMENTS = 2**20
 
 
 @jax.tree_util.register_dataclass
@@ -68,12 +69,27 @@ class Problem:
     unit: Array  # (B,)
     mean: Array  # (B, M)
     fill: Array | None  # (B, M), what a missing entry stands for
+    missing: Array | None  # (B, M), the weight on those entries
     inverse_scale: Array  # (B, M), 0 for an inert column
     penalty: Array  # (B, M), 0 for a free column, infinite for an inert or excluded one
     offset: Array  # (B,), the largest |mean| / scale among columns that are not `far`
     far: Array | None  # (B, M), columns whose mean is so large that they must be centred first
     valid: Array  # (B,)
     has_free: bool = field(metadata={"static": True})
+
+    def on_columns(self, pick: Callable[[Array, Any], Array]) -> "Problem":
+        """The problem on some columns. `pick` is given each array (B, M), and its padding."""
+        padding = {
+            "mean": 0,
+            "fill": 0,
+            "missing": 0,
+            "inverse_scale": 0,
+            "penalty": jnp.inf,
+            "far": False,
+        }
+        arrays = {name: a for name in padding if (a := getattr(self, name)) is not None}
+        picked: dict[str, Any] = {name: pick(a, padding[name]) for name, a in arrays.items()}
+        return replace(self, **picked)
 
 
 def _reciprocal(x: Array) -> Array:
@@ -124,7 +140,7 @@ def _weights(model: Model, shape: tuple[int, int, int], has_missing: bool) -> tu
     weight = lax.optimization_barrier(weight)  # XLA would spend seconds folding n constants.
     weight = jnp.where(weight >= 0, weight, jnp.nan) / largest(weight)[:, None]
     weight = (weight / weight.sum(-1, keepdims=True)).reshape(count, -1, n)
-    return weight, Moments(*jnp.zeros((2 + has_missing, *weight.shape[:2], m), weight.dtype))
+    return weight, Moments(*jnp.zeros((2 + 2 * has_missing, *weight.shape[:2], m), weight.dtype))
 
 
 @jax.jit
@@ -132,7 +148,7 @@ def _restate(model: Model, weight: Array, moments: Moments) -> Problem:
     batch, dtype = len(model.y), model.y.dtype
     eps = float(jnp.finfo(dtype).eps)
     copies = batch // (weight.shape[0] * weight.shape[1])
-    weight, (mean, scale, fill) = jax.tree.map(
+    weight, (mean, scale, fill, missing) = jax.tree.map(
         lambda a: jnp.repeat(a, copies, 1).reshape(batch, -1), (weight, moments)
     )
     factor = jnp.ones_like(scale) if model.penalty_factor is None else model.penalty_factor
@@ -165,6 +181,7 @@ def _restate(model: Model, weight: Array, moments: Moments) -> Problem:
         unit=unit[:, 0],
         mean=mean,
         fill=fill,
+        missing=missing,
         inverse_scale=inverse_scale,
         penalty=penalty,
         offset=largest(jnp.where(far, 0, offset)),
@@ -204,9 +221,9 @@ def transform(problem: Problem, index: Array, raw: Array) -> tuple[Array, Array]
     return problem.nuisance.split(scaled * take(problem.inverse_scale, index, 0)[..., None])
 
 
-@jax.jit
-def _in_groups(mask: Array) -> tuple[Array, Array]:
-    size = min(_GATHER_COLUMNS, mask.shape[1])
+@partial(jax.jit, static_argnames="n")
+def _in_groups(mask: Array, n: int) -> tuple[Array, Array]:
+    size = min(max(_GATHER_ELEMENTS // (len(mask) * n), 8), _GATHER_COLUMNS, mask.shape[1])
     listed = positions(mask, -(-mask.shape[1] // size) * size)
     return listed.reshape(len(mask), -1, size), -(-mask.sum(-1, dtype=jnp.int32).max() // size)
 
@@ -215,7 +232,7 @@ def fold_columns(
     design: Design, problem: Problem, mask: Array, step: Callable[..., T], carry: T
 ) -> T:
     """Apply `step(carry, index, columns, loadings)` to the columns in mask (B, M), in groups."""
-    groups, count = _in_groups(mask)
+    groups, count = _in_groups(mask, design.shape[1])
 
     def visit(i: Array, carry: T) -> T:
         index = lax.dynamic_index_in_dim(groups, i, 1, keepdims=False)

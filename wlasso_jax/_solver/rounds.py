@@ -11,12 +11,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from wlasso_jax._designs import Design, compiled
-from wlasso_jax._jax import einsum, nan_to_inf, put, take
+from wlasso_jax._jax import nan_to_inf, put, take
 from wlasso_jax._solver import working_set
 from wlasso_jax._solver.inner import solve_windows
 from wlasso_jax._solver.problem import Problem, thresholds
 from wlasso_jax._solver.restricted import Restricted
-from wlasso_jax._solver.scan import Scan, scan_leading
+from wlasso_jax._solver.scan import Scan
 from wlasso_jax._solver.solution import Draft, Limits, Solution, conclude, draft
 from wlasso_jax._solver.working_set import WorkingSet
 from wlasso_jax._status import Status
@@ -84,7 +84,6 @@ def begin(
     return State(working_set.empty(problem, size), progress)
 
 
-@partial(jax.jit, static_argnames="size")
 def enlarge(problem: Problem, state: State, size: int) -> State:
     u = state.progress.u
     u = jnp.pad(u, ((0, 0), (0, 0), (0, size - u.shape[2])))
@@ -110,13 +109,13 @@ def _pose(path: Path, working: WorkingSet, before: Array, progress: Progress) ->
 
     start = 0 if progress.warm is None else take(progress.warm, working.indices, 0)[:, None]
     u = jnp.where((working.indices == before)[:, None], progress.u, start)
-    residual = problem.y - einsum("bk,bkn->bn", u[:, 0], working.columns)
+    residual = problem.y - working.columns.combine(u[:, :1])[:, 0]
     if progress.warm is not None:  # A start that is worse than zero is dropped.
         penalty = jnp.where(u[:, 0] == 0, 0, t[:, 0] * jnp.abs(u[:, 0])).sum(-1)
         better = ((residual**2).sum(-1) + 2 * penalty <= 1 + limits.tol)[:, None]
         u, residual = jnp.where(better[:, None], u, 0), jnp.where(better, residual, problem.y)
 
-    gradient = einsum("bkn,bn->bk", working.columns, residual)
+    gradient = working.columns.inner(residual[:, None])[:, 0]
     accuracy = limits.aim[:, None, None] * jnp.where((t > 0) & jnp.isfinite(t), t, 1)
     budget = jnp.where(lanes < live[:, None], limits.max_iter[:, None] - progress.steps, 0)
     return _Window(r, live, u, budget, (u[:, 0], gradient, t, accuracy))
@@ -143,17 +142,19 @@ def _draft(path: Path, working: WorkingSet, window: _Window, u: Array) -> Draft:
     return draft(path.problem, working, u, window.r, path.limits)
 
 
+class Proposal(NamedTuple):
+    state: State
+    window: _Window
+    steps: Array  # (B, W)
+    answer: Draft
+
+
 @jax.jit
 def _settle(
-    path: Path,
-    state: State,
-    window: _Window,
-    steps: Array,
-    answer: Draft,
-    found: Scan,
-    can_grow: bool,
+    path: Path, proposal: Proposal, found: Scan, can_grow: bool
 ) -> tuple[Progress, Array, Solution]:
     """Close the leading tuning values that are certified or hopeless, and plan the next round."""
+    state, window, steps, answer = proposal
     problem, tol, old = path.problem, path.limits.tol[:, None], state.progress
     index, basic, u = state.working.indices, state.working.tableau.basic, window.u
     lanes, (size, m) = jnp.arange(u.shape[1]), (u.shape[2], problem.penalty.shape[1])
@@ -188,7 +189,10 @@ def _settle(
     priority = put(priority, jnp.where(keep, index, m), jnp.inf)
     kept = keep.sum(-1, dtype=jnp.int32)
     entering = ((priority > 0) & jnp.isfinite(priority)).sum(-1, dtype=jnp.int32)
-    wanted = (done < path.r.shape[1]) * (kept + kept // 4 + jnp.minimum(entering, kept // 2 + 16))
+    # Far below n, columns hardly displace one another, so about half of the violators will enter.
+    plausible = jnp.maximum(kept // 2 + 16, jnp.minimum(entering // 2, problem.y.shape[1] // 8))
+    spare = jnp.minimum(kept // 4, 256)
+    wanted = (done < path.r.shape[1]) * (kept + spare + jnp.minimum(entering, plausible))
 
     progress = Progress(
         u=u,
@@ -203,22 +207,27 @@ def _settle(
     return progress, basic, solution._replace(status=status, steps=total)
 
 
-def advance(
-    design: Design, path: Path, state: State, lanes: int, rough: bool, can_grow: bool, on_cpu: bool
-) -> tuple[State, Solution]:
-    """Run one round, in which no problem has more than `lanes` open tuning values in its window.
-
-    The solution's leading lanes are final, as many as `done` has risen by. A `rough` scan
-    cannot certify a column that is near its threshold, but brings it into the next working set.
-    """
+def propose(design: Design, path: Path, state: State, on_cpu: bool) -> Proposal:
+    """The part of a round that comes before its scan."""
     working, window = _open_window(design, path, state.working, state.progress)
     restricted = Restricted(working.gram, *window.local)
     u, tableau, steps = solve_windows(restricted, working.tableau, window.u, window.budget, on_cpu)
     working, window = working._replace(tableau=tableau), window._replace(u=u)
-    answer = _draft(path, working, window, u)
-    rough &= design.screens and not path.problem.has_free
-    exact = working.indices if rough else None
-    found = scan_leading(design, path.problem, answer.probe, lanes, exact)
-    state = State(working, state.progress)
-    progress, basic, solution = _settle(path, state, window, steps, answer, found, can_grow)
-    return State(working._replace(tableau=tableau._replace(basic=basic)), progress), solution
+    return Proposal(State(working, state.progress), window, steps, _draft(path, working, window, u))
+
+
+@jax.jit
+def must_close(path: Path, proposal: Proposal) -> Array:
+    """How many leading lanes (B,) may close in this round even if they are not certified."""
+    progress = proposal.state.progress
+    spent = progress.steps + proposal.steps >= path.limits.max_iter[:, None]
+    lanes = jnp.where(spent, 1 + jnp.arange(spent.shape[1]), 0).max(-1)
+    return jnp.maximum(lanes, progress.strikes > 0)
+
+
+def settle(path: Path, proposal: Proposal, found: Scan, can_grow: bool) -> tuple[State, Solution]:
+    """End the round. The solution's leading lanes are final, as many as `done` has risen by."""
+    progress, basic, solution = _settle(path, proposal, found, can_grow)
+    working = proposal.state.working
+    working = working._replace(tableau=working.tableau._replace(basic=basic))
+    return State(working, progress), solution

@@ -1,5 +1,6 @@
 """One pass over all M columns against a window of residuals, reduced block by block."""
 
+from dataclasses import replace
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
@@ -11,10 +12,6 @@ from jax import Array, lax
 from wlasso_jax._designs import Block, Design, compiled
 from wlasso_jax._jax import inner, nan_to_inf, put, take
 from wlasso_jax._solver.problem import Problem, fold_columns
-
-# The counts of digits that a rough scan tries, and the error, over r, that it aims for.
-_DIGITS = (4, 8, 12, 16)
-_DOUBT = 0.1
 
 
 class Peak(NamedTuple):
@@ -52,7 +49,6 @@ class Probe(NamedTuple):
     noise: Array  # (B, W), a bound on the error of each g_j
     r: Array  # (B, W)
     tol: Array  # (B,)
-    settled: Array | None = None  # (B, M): columns to score, but to leave out of the peaks
 
 
 def _absorb(
@@ -66,8 +62,6 @@ def _absorb(
     window = range(g.shape[1])
     per_r = 1 / probe.r
     score = reduce(jnp.maximum, [reach[:, w] * per_r[:, w, None] for w in window])
-    if probe.settled is not None:
-        reach = jnp.where(take(probe.settled, index, False)[:, None], 0, reach)
     scan = scan._replace(penalised=scan.penalised.update(reach, index))
     if has_free:
         size = jnp.where(penalty[:, None] == 0, nan_to_inf(size), 0)
@@ -76,19 +70,24 @@ def _absorb(
     return scan, score
 
 
+def in_block(problem: Problem, block: Block, first: Any) -> Problem:
+    """The problem on a block's columns. Those that are `far` are excluded, to be gathered."""
+    part = partial(lax.dynamic_slice_in_dim, start_index=first, slice_size=block.shape[2], axis=1)
+    problem = problem.on_columns(lambda values, _: part(values))
+    if problem.far is None:
+        return problem
+    return replace(problem, penalty=jnp.where(problem.far, jnp.inf, problem.penalty))
+
+
 @partial(jax.jit, donate_argnames="scan")
 def _absorb_block(
     scan: Scan, block: Block, first: Any, encoded: Any, problem: Problem, probe: Probe
 ) -> Scan:
-    batch, m = len(probe.r), block.shape[2]
-    part = partial(lax.dynamic_slice_in_dim, start_index=first, slice_size=m, axis=1)
-    products = block.multiply(encoded, *jax.tree.map(part, (problem.mean, problem.fill)))
-    penalty = part(problem.penalty)
-    if problem.far is not None:
-        penalty = jnp.where(part(problem.far), jnp.inf, penalty)
-    g = products * part(problem.inverse_scale)[:, None]
+    problem = in_block(problem, block, first)
+    g = block.multiply(encoded, problem.mean, problem.fill) * problem.inverse_scale[:, None]
+    batch, _, m = g.shape
     index = jnp.broadcast_to(first + jnp.arange(m, dtype=jnp.int32), (batch, m))
-    scan, score = _absorb(scan, g, index, penalty, probe, problem.has_free)
+    scan, score = _absorb(scan, g, index, problem.penalty, probe, problem.has_free)
     return scan._replace(score=lax.dynamic_update_slice_in_dim(scan.score, score, first, 1))
 
 
@@ -106,62 +105,34 @@ def no_peak(like: Array, locate: bool) -> Peak:
     return Peak(jnp.zeros_like(like), jnp.zeros(like.shape, jnp.int32) if locate else None)
 
 
-@jax.jit
-def _roughened(problem: Problem, probe: Probe, lost: Array, exact: Array) -> Probe:
-    """By Cauchy-Schwarz, a unit column's product is off by at most the norm of what was lost."""
-    root = problem.root_weight[:, None]
-    error = jnp.linalg.norm(jnp.where(root > 0, lost / root, 0), axis=-1)
-    settled = put(jnp.zeros(problem.penalty.shape, bool), exact, True)
-    return probe._replace(noise=probe.noise + error, settled=settled)
+def no_scan(probe: Probe, score: Array, locate: bool = False) -> Scan:
+    return Scan(no_peak(probe.r, locate), no_peak(probe.r, locate), score)
 
 
-def _screening(
-    design: Design, problem: Problem, probe: Probe, vectors: Array, exact: Array
-) -> tuple[Any, Probe]:
-    """The fewest digits that leave few columns in doubt. A scan's time grows with their number."""
-    most = max(4, vectors.shape[1] + 2)
-    for digits in (*(() if design.resident else (d for d in _DIGITS if d < most - 1)), most):
-        encoded, lost = design.encode(vectors, digits)
-        rough = _roughened(problem, probe, lost, exact)
-        if digits < most and np.all(np.asarray(rough.noise) <= _DOUBT * np.asarray(probe.r)):
-            break
-    return encoded, rough
+def scan_columns(design: Design, problem: Problem, probe: Probe, mask: Array, found: Scan) -> Scan:
+    """Add the columns in mask (B, M) to a scan, gathered and centred."""
+    step = partial(_absorb_columns, problem=problem, probe=probe)
+    return fold_columns(design, problem, mask, step, found)
 
 
 @compiled(static_argnames="locate")
-def scan(
-    design: Design, problem: Problem, probe: Probe, locate: bool = False, exact: Array | None = None
-) -> Scan:
-    """Scan every column. `locate` also finds where the peaks are, which is slower.
-
-    If the caller checks the columns exact (B, K) itself, the design may screen the rest roughly.
-    The peaks are then upper bounds, and may leave those columns out.
-    """
-    vectors = probe.residual * problem.root_weight[:, None]
-    if exact is None:
-        encoded, _ = design.encode(vectors, None)
-    else:
-        encoded, probe = _screening(design, problem, probe, vectors, exact)
-    nothing = no_peak(probe.r, locate), no_peak(probe.r, locate)
-    found = Scan(*nothing, jnp.zeros_like(problem.penalty))
-    found = design.fold(
-        partial(_absorb_block, encoded=encoded, problem=problem, probe=probe), found
+def scan(design: Design, problem: Problem, probe: Probe, locate: bool = False) -> Scan:
+    """Scan every column. `locate` also finds where the peaks are, which is slower."""
+    encoded = design.encode(probe.residual * problem.root_weight[:, None])
+    step = partial(_absorb_block, encoded=encoded, problem=problem, probe=probe)
+    found = design.fold(step, no_scan(probe, jnp.zeros_like(problem.penalty), locate))
+    return (
+        found if problem.far is None else scan_columns(design, problem, probe, problem.far, found)
     )
-    if problem.far is None:
-        return found
-    step = partial(_absorb_columns, problem=problem, probe=probe)
-    return fold_columns(design, problem, problem.far, step, found)
 
 
 @compiled(static_argnames="lanes")
-def scan_leading(
-    design: Design, problem: Problem, probe: Probe, lanes: int, exact: Array | None
-) -> Scan:
+def scan_leading(design: Design, problem: Problem, probe: Probe, lanes: int) -> Scan:
     """`scan`, for a window whose residuals repeat after the first `lanes`."""
     leading = Probe(
         probe.residual[:, :lanes], probe.noise[:, :lanes], probe.r[:, :lanes], probe.tol
     )
-    found = scan(design, problem, leading, exact=exact)
+    found = scan(design, problem, leading)
     lane = np.minimum(np.arange(probe.r.shape[1]), lanes - 1)
     penalised, free = (Peak(peak.value[:, lane], None) for peak in found[:2])
     return Scan(penalised, free, found.score)

@@ -60,8 +60,8 @@ def draft(problem: Problem, working: WorkingSet, u: Array, r: Array, limits: Lim
     coef = u * unit[..., None] * inverse_scale[:, None]
     coef = jnp.where(limits.single, lax.reduce_precision(coef, 8, 23), coef)
     u = to_standard(problem, coef, inverse_scale)
-    sums = (einsum("bwk,bkn->bwn", u, a) for a in (working.columns, working.loadings))
-    found = residual(problem, u, *sums)
+    loadings = einsum("bwk,bkq->bwq", u, working.loadings)
+    found = residual(problem, u, working.columns.combine(u), loadings)
 
     multiples = found.nuisance_coef * unit[..., None]
     covariate_coef = multiples[..., 1:] * nuisance.inverse_scale[:, None]
@@ -83,9 +83,8 @@ def draft(problem: Problem, working: WorkingSet, u: Array, r: Array, limits: Lim
     drift = fitted * 4 * rounding * jnp.abs(terms).sum(-1) / unit
 
     probe = Probe(found.vector, noise, r, limits.tol)
-    gathered = check_columns(
-        nothing_gathered(r), problem, working.indices, working.columns, u, probe
-    )
+    g = working.columns.inner(probe.residual)
+    gathered = check_columns(nothing_gathered(r), problem, working.indices, g, u, probe)
     violation = jnp.maximum(gathered.violation.value, found.nuisance_violation + drift)
     return Draft(coef, intercept, covariate_coef, probe, gathered, violation)
 

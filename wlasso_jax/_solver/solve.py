@@ -1,6 +1,7 @@
 """The null model, r_max, and the path that starts from them."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from wlasso_jax._designs import Design, compiled
+from wlasso_jax._designs import Design
 from wlasso_jax._jax import largest
 from wlasso_jax._solver import working_set
 from wlasso_jax._solver.certificate import to_standard
@@ -17,8 +18,9 @@ from wlasso_jax._solver.drivers import Watcher, drive, precision_only
 from wlasso_jax._solver.plan import Plan
 from wlasso_jax._solver.problem import Problem
 from wlasso_jax._solver.rounds import Path
-from wlasso_jax._solver.scan import scan
-from wlasso_jax._solver.solution import Limits, Solution, conclude, draft
+from wlasso_jax._solver.scan import Scan, scan
+from wlasso_jax._solver.screening import screen_peak
+from wlasso_jax._solver.solution import Draft, Limits, Solution, conclude, draft
 from wlasso_jax._sparse import densify
 from wlasso_jax._status import Status
 
@@ -34,20 +36,28 @@ def _eps(problem: Problem) -> float:
     return float(jnp.finfo(problem.y.dtype).eps)
 
 
-@compiled()
-def _without_columns(design: Design, problem: Problem, limits: Limits) -> Null:
-    working = working_set.empty(problem, 1)
-    one = jnp.ones_like(problem.y[:, :1])
-    answer = draft(problem, working, 0 * one[..., None], one, limits)
-    found = scan(design, problem, answer.probe)
-    answer = answer._replace(probe=answer.probe._replace(r=one * jnp.inf))
-    return Null(conclude(problem, working.indices, answer, found), found.score)
+@jax.jit
+def _no_columns(problem: Problem, limits: Limits) -> tuple[Array, Draft]:
+    working, one = working_set.empty(problem, 1), jnp.ones_like(problem.y[:, :1])
+    return working.indices, draft(problem, working, 0 * one[..., None], one, limits)
+
+
+@jax.jit
+def _as_null(problem: Problem, index: Array, answer: Draft, found: Scan) -> Null:
+    answer = answer._replace(probe=answer.probe._replace(r=answer.probe.r * jnp.inf))
+    return Null(conclude(problem, index, answer, found), found.score)
+
+
+def _without_columns(design: Design, problem: Problem, limits: Limits, screens: bool) -> Null:
+    index, answer = _no_columns(problem, limits)
+    found = (screen_peak if screens else scan)(design, problem, answer.probe)
+    return _as_null(problem, index, answer, found)
 
 
 def null_model(
     design: Design, problem: Problem, limits: Limits, plan: Plan, watch: Watcher
 ) -> Null:
-    null = _without_columns(design, problem, limits)
+    null = _without_columns(design, problem, limits, plan.screens)
     if problem.has_free:
         null = _with_free_columns(design, problem, null, limits, plan, watch)
     if not plan.traced and problem.y.dtype == jnp.float32:
@@ -63,6 +73,7 @@ def _with_free_columns(
     exact = limits._replace(aim=jnp.minimum(limits.aim, _eps(problem) ** 0.7))
     path = Path(problem, jnp.full_like(null.solution.kkt, jnp.inf), exact)
     done = (~problem.valid | ~(problem.penalty == 0).any(-1)).astype(jnp.int32)
+    plan = replace(plan, screens=False)  # r_max is the peak, which a screen leaves out.
     solution = drive(
         design, path, null.solution, done, null.score, None, plan, precision_only(watch)
     )

@@ -8,47 +8,57 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from wlasso_jax._designs import Design
-from wlasso_jax._jax import inner, put, repeat, take
+from wlasso_jax._jax import put, repeat, take
 from wlasso_jax._solver.pivoting import Tableau, extend_tableau
 from wlasso_jax._solver.problem import Problem, raw_columns, transform
+from wlasso_jax._solver.slabs import Slabs
 
 # New columns arrive in groups of one shape, so that their number need not be compiled in.
 _GROUPS = 8
 _SMALLEST_GROUP = 32
+# Beyond this a group's temporaries leave the cache, and are mapped afresh in every call.
+_GROUP_ELEMENTS = 2**20
 # A replacement costs a row of the Gram matrix, so a column in place counts as this much nearer.
 _LOYALTY = 0.5
 
 
 class WorkingSet(NamedTuple):
     indices: Array  # (B, K): the column in each slot, or M for an empty slot
-    columns: Array  # (B, K, n)
+    columns: Slabs
     loadings: Array  # (B, K, 1 + q)
     gram: Array  # (B, K, K)
     tableau: Tableau
 
 
-def empty(problem: Problem, size: int) -> WorkingSet:
-    (batch, n), m = problem.y.shape, problem.penalty.shape[1]
+@partial(jax.jit, static_argnames="size")
+def _padded(problem: Problem, size: int, old: WorkingSet | None = None) -> WorkingSet:
+    """Everything but the columns, with `old` in the first slots."""
+    batch, m = problem.penalty.shape
 
     def zeros(width: int) -> Array:
         return jnp.zeros((batch, size, width), problem.y.dtype)
 
-    return WorkingSet(
+    new = WorkingSet(
         jnp.full((batch, size), m, jnp.int32),
-        zeros(n),
+        Slabs(()),
         zeros(problem.y_loadings.shape[1]),
         zeros(size),
         Tableau(zeros(size), jnp.zeros((batch, size), bool)),
     )
+    if old is None:
+        return new
+    return jax.tree.map(lambda a, part: lax.dynamic_update_slice(a, part, (0,) * a.ndim), new, old)
+
+
+def empty(problem: Problem, size: int) -> WorkingSet:
+    batch, n = problem.y.shape
+    return _padded(problem, size)._replace(columns=Slabs.zeros(batch, size, n, problem.y.dtype))
 
 
 def enlarge(problem: Problem, old: WorkingSet, size: int) -> WorkingSet:
     """The same columns in the first of `size` slots."""
-    return jax.tree.map(
-        lambda new, part: lax.dynamic_update_slice(new, part, (0,) * part.ndim),
-        empty(problem, size),
-        old,
-    )
+    new = _padded(problem, size, old._replace(columns=Slabs(())))
+    return new._replace(columns=old.columns.enlarged(size))
 
 
 class _Arrivals(NamedTuple):
@@ -57,8 +67,8 @@ class _Arrivals(NamedTuple):
     groups: Array  # How many groups are in use.
 
 
-@jax.jit
-def _choose(index: Array, priority: Array) -> _Arrivals:
+@partial(jax.jit, static_argnames="n")
+def _choose(index: Array, priority: Array, n: int) -> _Arrivals:
     """Pair the best columns outside with the worst slots, for as long as that is a gain."""
     (batch, size), m = index.shape, priority.shape[1]
     offered, new = lax.top_k(put(priority, index, -jnp.inf), min(size, m))
@@ -66,7 +76,7 @@ def _choose(index: Array, priority: Array) -> _Arrivals:
     held, slots = lax.top_k(-jnp.where(held < 0, held * _LOYALTY, held), min(size, m))
     arriving = offered > -held
 
-    group = min(size, max(size // _GROUPS, _SMALLEST_GROUP))
+    group = min(size, max(size // _GROUPS, _SMALLEST_GROUP), max(_GROUP_ELEMENTS // n, 64))
 
     def grouped(values: Array, fill: int) -> Array:
         padding = ((0, 0), (0, -values.shape[1] % group))
@@ -82,13 +92,13 @@ def _insert(
     old: WorkingSet, problem: Problem, slots: Array, index: Array, raw: Array
 ) -> WorkingSet:
     new, loadings = transform(problem, index, raw)
-    columns = put(old.columns, slots, new)
-    rows = inner(new, columns)
+    indices, columns = put(old.indices, slots, index), old.columns.put(slots, new)
+    rows = columns.inner(new, indices < problem.penalty.shape[1])
     gram = jax.vmap(lambda G, at, rows: G.at[:, at].set(rows.T, mode="drop"))(
         put(old.gram, slots, rows), slots, rows
     )
     return WorkingSet(
-        put(old.indices, slots, index),
+        indices,
         columns,
         put(old.loadings, slots, loadings),
         gram,
@@ -109,7 +119,7 @@ def _sweep_arrivals(tableau: Tableau, gram: Array, arrivals: _Arrivals) -> Table
 
 def refill(design: Design, problem: Problem, old: WorkingSet, priority: Array) -> WorkingSet:
     """Hold the columns of highest priority (B, M). Only their new Gram rows are computed."""
-    arrivals = _choose(old.indices, priority)
+    arrivals = _choose(old.indices, priority, design.shape[1])
 
     def insert(i: Array, current: WorkingSet) -> WorkingSet:
         index = arrivals.indices[i]

@@ -1,0 +1,190 @@
+"""Scans in two stages, for designs whose time grows with the precision of the residuals.
+
+One rough pass, shared by all problems, estimates every g_j. By Cauchy-Schwarz a unit column's
+product is off by at most the norm of what the rough residual lost. The few columns that this
+leaves in doubt are then checked in full precision, so the certificate loses nothing.
+"""
+
+from functools import partial, reduce
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from wlasso_jax._designs import Design, RoughBlock
+from wlasso_jax._designs.digits import Digits, sketch
+from wlasso_jax._jax import largest, put, side_by_side
+from wlasso_jax._solver.problem import Problem
+from wlasso_jax._solver.scan import Peak, Probe, Scan, in_block, no_scan, scan_columns
+
+# The error to allow, over r, when many columns are near the threshold.
+_DOUBT = 0.15
+# Further from it, the error may put this share of the columns in doubt.
+_DOUBTED_SHARE = 0.005
+# The usual error is far below its bound. An estimate over the threshold by this share of the
+# bound is believed.
+_LIKELY = 0.05
+# The error, over the response's norm, with which to look for the column that enters first.
+_PEAK_ERROR = 3e-4
+# Each number of digits is compiled separately, and the CPU's int8 kernel takes 32 at a time.
+_WIDTHS = (4, 8, 16, 32)
+
+
+class Request(NamedTuple):
+    """Some problems of the batch, and the residuals that they want checked."""
+
+    rows: slice
+    problem: Problem
+    probe: Probe
+    checked: Array  # (b, K): columns that the caller checks itself
+    insist: Array  # (b,): leading lanes whose peaks are needed even if some column violates
+
+
+class _Estimate(NamedTuple):
+    """For each column, (B, M). A lane is a place in the window, and W means none."""
+
+    score: Array
+    bound: Array  # The most that the score can be.
+    doubted: Array  # The first lane in which it may violate.
+    violated: Array  # The first lane in which it seems to.
+
+
+class _Window(NamedTuple):
+    """For each lane, (B, W)."""
+
+    r: Array
+    error: Array  # A bound on the error that the rough residual gives each g_j.
+    norm: Array  # A bound on the rough residual's norm.
+
+
+def _leverage(penalty: Array) -> Array:
+    return jnp.where(penalty > 0, 1 / penalty, 0)
+
+
+@partial(jax.jit, donate_argnames="found")
+def _estimate_block(
+    found: _Estimate, block: RoughBlock, first: Any, encoded: Any, problem: Problem, window: _Window
+) -> _Estimate:
+    problem = in_block(problem, block, first)
+    assert problem.fill is not None
+    assert problem.missing is not None
+    products, used = block.estimate(encoded, problem.mean, problem.fill)
+    # How far each unit column moves when its missing entries are filled with other values.
+    moved = jnp.abs(problem.fill - used) * jnp.sqrt(problem.missing) * problem.inverse_scale
+    leverage = _leverage(problem.penalty)
+
+    def ratios(share: float) -> list[Array]:
+        """|g| plus a share of its error bound, over the threshold, in each lane."""
+        return [
+            (jnp.abs(g) * problem.inverse_scale + share * (error + moved * norm)) * leverage / r
+            for g, r, error, norm in zip(
+                products.swapaxes(0, 1), *(a.T[..., None] for a in window), strict=True
+            )
+        ]
+
+    def first_over(ratios: list[Array]) -> Array:
+        lanes = [jnp.where(ratio <= 1, len(ratios), w) for w, ratio in enumerate(ratios)]
+        return reduce(jnp.minimum, lanes).astype(jnp.int8)
+
+    score, bound = (reduce(jnp.maximum, ratios(share)) for share in (0, 1))
+    part = _Estimate(score, bound, first_over(ratios(1)), first_over(ratios(-_LIKELY)))
+    update = partial(lax.dynamic_update_slice_in_dim, start_index=first, axis=1)
+    return jax.tree.map(update, found, part)
+
+
+@jax.jit
+def _sketch(problem: Problem, probe: Probe, row: Any, allowed: Array) -> tuple[Any, ...]:
+    root, residual = problem.root_weight[row], probe.residual[row]
+    metric = jnp.where(root > 0, 1 / root, 0)
+    digits, mix, count, lost = sketch(residual * root, metric, allowed, len(residual) + 3)
+    norm = jnp.linalg.norm(residual, axis=-1) + lost
+    return digits, mix, count, jnp.stack([probe.r[row], probe.noise[row] + lost, norm])
+
+
+def _estimate(
+    design: Design, problem: Problem, probes: list[tuple[int, Problem, Probe, np.ndarray]]
+) -> _Estimate:
+    """The rough pass. Each of `probes` has its first row, and the errors to allow."""
+    (batch, n), lanes, dtype = problem.y.shape, probes[0][2].r.shape[1], problem.y.dtype
+    window, digits, mixes = np.ones((3, batch, lanes), dtype), [], []
+    for first, part, probe, allowed in probes:
+        for row, limits in enumerate(allowed.astype(dtype)):
+            own, mix, count, window[:, first + row] = map(
+                np.asarray, _sketch(part, probe, row, limits)
+            )
+            digits.append(own[:count])
+            mixes.append(np.zeros((batch, lanes, count), dtype))
+            mixes[-1][first + row] = mix[:, :count]
+    used = sum(map(len, digits))
+    spare = next((width for width in _WIDTHS if width >= used), used + -used % _WIDTHS[-1]) - used
+    joined = Digits(
+        np.concatenate([*digits, np.zeros((spare, n), np.int8)])[None],
+        np.dstack([*mixes, np.zeros((batch, lanes, spare), dtype)]).reshape(1, batch * lanes, -1),
+    )
+    step = partial(
+        _estimate_block, encoded=design.encode(joined), problem=problem, window=_Window(*window)
+    )
+    kinds = (dtype, dtype, np.int8, np.int8)
+    return design.fold(step, _Estimate(*(jnp.zeros_like(problem.penalty, kind) for kind in kinds)))
+
+
+def _unestimated(problem: Problem) -> Array:
+    return (problem.penalty == 0) | (False if problem.far is None else problem.far)
+
+
+@jax.jit
+def _triage(
+    found: _Estimate, first: Any, problem: Problem, probe: Probe, checked: Array, insist: Array
+) -> tuple[Scan, Array]:
+    """A scan that has failed in each lane from the first violation on, and the columns to check."""
+    window = probe.r.shape[1]
+    found = jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, first, len(insist)), found)
+    doubted, violated = (put(lanes, checked, window) for lanes in found[2:])
+    hopeful = jnp.maximum(violated.min(-1), insist)[:, None]
+    peak = Peak(jnp.where(jnp.arange(window) < hopeful, 0 * probe.noise, jnp.inf), None)
+    scan = no_scan(probe, found.score)._replace(penalised=peak)
+    return scan, (doubted < hopeful) | _unestimated(problem)
+
+
+class Screen:
+    """Successive scans of one batch. The peaks are exact only where they exceed r."""
+
+    def __init__(self, design: Design, problem: Problem, score: Array) -> None:
+        """score (B, M) is from a scan at r = 1."""
+        self.design, self.problem = design, problem
+        self.bulk = self._bulk(score, 1)
+
+    @staticmethod
+    def _bulk(score: Array, r: Any) -> np.ndarray:
+        """The r (b, 1) that nearly all columns stay below."""
+        sample = np.asarray(score)[:, :: 1 + score.shape[1] // 10_000]
+        return np.quantile(sample, 1 - _DOUBTED_SHARE, 1, method="higher", keepdims=True) * r
+
+    def __call__(self, requests: list[Request]) -> list[Scan]:
+        def with_allowance(rows: slice, problem: Problem, probe: Probe) -> Any:
+            r = np.asarray(probe.r)
+            return rows.start, problem, probe, np.fmax(_DOUBT * r, r - self.bulk[rows])
+
+        found = _estimate(self.design, self.problem, [with_allowance(*q[:3]) for q in requests])
+        return side_by_side(partial(self._check, found), requests)
+
+    def _check(self, found: _Estimate, request: Request) -> Scan:
+        rows, problem, probe, checked, insist = request
+        scan, doubtful = _triage(found, rows.start, problem, probe, checked, insist)
+        self.bulk[rows] = self._bulk(scan.score, np.asarray(probe.r)[:, -1:])
+        return scan_columns(self.design, problem, probe, doubtful, scan)
+
+
+@jax.jit
+def _contenders(problem: Problem, found: _Estimate) -> Array:
+    least = largest(2 * found.score - found.bound)[:, None]
+    return ((found.bound >= least) & (found.bound > 0)) | _unestimated(problem)
+
+
+def screen_peak(design: Design, problem: Problem, probe: Probe) -> Scan:
+    """A scan of one residual for each problem, at r = 1, whose peak is exact."""
+    found = _estimate(design, problem, [(0, problem, probe, np.full(probe.r.shape, _PEAK_ERROR))])
+    contenders = _contenders(problem, found)
+    return scan_columns(design, problem, probe, contenders, no_scan(probe, found.score))
