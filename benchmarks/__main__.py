@@ -8,6 +8,7 @@ import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from benchmarks.report import table
 from benchmarks.solvers import CACHE, OURS, PEERS, Solver, command
 from benchmarks.timing import ACCURACY, Bench, Timing
 from benchmarks.workloads import WORKLOADS, generate
@@ -72,12 +73,6 @@ def measure(name: str, options: argparse.Namespace) -> Row:
             tol = max(peer.violation, OURS.tols[0])
             row.loose = peer, bench.time_modes(OURS, tol, calls, LONGEST_CALL_SECONDS)[-1]
     return row
-
-
-def table(title: str, header: list[str], lines: list[list[str]]) -> None:
-    print(f"\n## {title}\n")
-    for cells in (header, ["---"] * len(header), *lines):
-        print("| " + " | ".join(cells) + " |")
 
 
 def report(rows: list[Row]) -> None:

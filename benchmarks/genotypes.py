@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.solvers import HERE, command
+from benchmarks.solvers import HERE, clean_environment, command
 from benchmarks.timing import ACCURACY
 from benchmarks.worker import CORES, megabytes
 
@@ -118,7 +118,7 @@ def work(solver: str, prefix: str, setting: str, calls: str) -> None:
 
 
 def run(solver: str, prefix: str, setting: float, calls: int) -> dict[str, float]:
-    env = {key: value for key, value in os.environ.items() if not key.startswith("OPENBLAS_")}
+    env = clean_environment()
     line = [
         command(solver)[0],
         "-m",

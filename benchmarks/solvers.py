@@ -1,5 +1,6 @@
 """The solvers under comparison, and the environments that they are installed in."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -13,6 +14,7 @@ ENVIRONMENTS = {
     "adelie": ["adelie", "numpy<2"],
     "numpy": ["celer", "skglm", "scikit-learn"],
     "jaxopt": ["jaxopt"],
+    "selection": ["abess", "celer", "skglm"],
 }
 
 
@@ -45,6 +47,11 @@ PEERS = {
         Solver("jaxopt", "jaxopt", _decades(3, 10), modes=("threads",), grace=4),
     )
 }
+
+
+def clean_environment() -> dict[str, str]:
+    """Without the settings that would stop OpenBLAS from choosing its own kernels."""
+    return {key: value for key, value in os.environ.items() if not key.startswith("OPENBLAS_")}
 
 
 def _succeeds(*command: str | Path) -> bool:

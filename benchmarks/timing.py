@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.solvers import HERE, Solver, command
+from benchmarks.solvers import HERE, Solver, clean_environment, command
 from benchmarks.workloads import Data, violation
 
 ACCURACY = 1e-5
@@ -39,7 +39,7 @@ class Bench:
 
     def run(self, solver: Solver, tol: float, mode: str, calls: int, limit: float) -> Timing | None:
         """Time `calls` calls in a new process. None if they take over `limit` seconds each."""
-        env = {key: value for key, value in os.environ.items() if not key.startswith("OPENBLAS_")}
+        env = clean_environment()
         if mode in ("one thread", "processes"):
             env["OMP_NUM_THREADS"] = "1"
         arguments = [self.folder, solver.name, tol, mode, calls]

@@ -5,6 +5,10 @@ from wlasso_jax._fit import fit, path, r_max
 from wlasso_jax._plink.genotypes import Genotypes
 from wlasso_jax._plink.read import read_plink
 from wlasso_jax._result import Fit, load
+from wlasso_jax._selection.cross_validation import CrossValidation, cross_validate
+from wlasso_jax._selection.result import Selection
+from wlasso_jax._selection.select import select
+from wlasso_jax._selection.stability import Stability, stability_selection
 from wlasso_jax._status import ConvergenceWarning, Status
 from wlasso_jax._witness import Witness, witness
 
@@ -12,16 +16,22 @@ __version__ = "0.1.0"
 
 __all__ = [
     "ConvergenceWarning",
+    "CrossValidation",
     "Fit",
     "Genotypes",
     "KKTCheck",
+    "Selection",
+    "Stability",
     "Status",
     "Witness",
     "check_kkt",
+    "cross_validate",
     "fit",
     "load",
     "path",
     "r_max",
     "read_plink",
+    "select",
+    "stability_selection",
     "witness",
 ]

@@ -22,7 +22,7 @@ from wlasso_jax._solver.solution import Limits
 
 MAX_ITER = 100_000
 # How many trailing axes of each argument are not batch axes.
-_CORE_AXES = {"X": 2, "covariates": 2, "r": 0, "tol": 0, "max_iter": 0}
+_CORE_AXES = {"X": 2, "covariates": 2} | dict.fromkeys(("r", "tol", "max_iter", "sigma", "size"), 0)
 
 
 class ModelKeywords(TypedDict, total=False):
@@ -79,7 +79,7 @@ class Call:
             raise TypeError(
                 f"{name}() got an unexpected keyword argument {key!r}. It takes {known}."
             )
-        self.options = options
+        self.name, self.options = name, options
         self.check = check = Arguments(X, y, options, others)
         self.dtype = working_dtype(check.X, check.traced)
         model = options.keys() & ModelKeywords.__optional_keys__
@@ -96,6 +96,14 @@ class Call:
         }
         self.per_value: dict[str, Any] = {}
 
+    def untraced(self) -> "Call":
+        """For functions whose steps depend on the data's values."""
+        if self.check.traced:
+            raise TypeError(
+                f"{self.name}() cannot run under jit or vmap. Give it batch axes instead."
+            )
+        return self
+
     def real(self, array: Any) -> Any:
         """As floats. An ordinary call keeps every digit, in case it has to finish in float64."""
         if self.check.traced:
@@ -108,11 +116,13 @@ class Call:
         arrays = {name: a for name, a in vars(self.model).items() if hasattr(a, "shape")}
         return {"X": self.check.X} | arrays
 
-    def run(
-        self,
-        task: Task,
-        path: bool = False,
-    ) -> Any:
+    @property
+    def rank(self) -> int:
+        """How many batch axes the arguments have so far."""
+        named = self.data | self.per_problem | self.per_value
+        return max(len(batch_shape(name, array)) for name, array in named.items())
+
+    def run(self, task: Task, path: bool = False, one_design: bool = False) -> Any:
         """Broadcast the arguments and run. On a `path`, only `per_value` has an axis for r."""
         named = self.data | self.per_problem | self.per_value
         shapes = {
@@ -148,7 +158,7 @@ class Call:
 
         X = self.check.X
         device = _device(X, self.options.get("device"))
-        plan = Plan(False, device.platform == "cpu", max_active)
+        plan = Plan(False, device.platform == "cpu", max_active, one_design=one_design)
         memory = self.options.get("memory")
         memory = None if memory is None else count("memory", memory)
         call = EagerCall(

@@ -13,7 +13,6 @@ from wlasso_jax._call import Call, SolverKeywords, limits
 from wlasso_jax._designs import Source
 from wlasso_jax._inputs import count
 from wlasso_jax._jax import namespace
-from wlasso_jax._plink.variants import Trained
 from wlasso_jax._result import Fit
 from wlasso_jax._solver.solution import Solution
 from wlasso_jax._solver.solve import largest_r, null_model, solve
@@ -54,8 +53,8 @@ def as_fit(r: Any, solution: Solution, m: int, fill: Any, is_path: bool, keep: b
 
 
 def labelled(result: Fit, X: Any) -> Fit:
-    """With the variants of X, if it has some, so that `predict` can match them in other files."""
-    return replace(result, trained=Trained(X.variants)) if isinstance(X, Source) else result
+    """With the variants or the names of X, if it has some."""
+    return replace(result, **X.labels()) if isinstance(X, Source) else result
 
 
 def warn_of_failures(status: Status, stacklevel: int) -> None:

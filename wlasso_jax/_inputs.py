@@ -77,13 +77,11 @@ def reject_matrix(X: Any) -> None:
     raise ValueError("The data overflows float64. Rescale X, y and the covariates.")
 
 
-class Arguments:
-    """Checks the arguments that accompany X. Under a trace only their shapes can be checked."""
+class Checks:
+    """Checks of arrays. Under a trace only their shapes can be checked."""
 
-    def __init__(self, X: Any, *others: Any) -> None:
-        self.X = X = as_matrix(X)
-        self.traced = is_traced(X.loaded() if isinstance(X, Source) else X, others)
-        self.n, self.m = self.X.shape[-2:]
+    def __init__(self, traced: bool) -> None:
+        self.traced = traced
 
     def array(self, name: str, value: Any) -> Any:
         array = as_array(name, value)
@@ -103,6 +101,15 @@ class Arguments:
         values = self.array(name, value)
         rule = f"{name} must be positive and finite"
         return self.check(name, values, lambda a: (a > 0) & np.isfinite(a), rule)
+
+
+class Arguments(Checks):
+    """Checks the arguments that accompany X."""
+
+    def __init__(self, X: Any, *others: Any) -> None:
+        self.X = X = as_matrix(X)
+        super().__init__(is_traced(X.loaded() if isinstance(X, Source) else X, others))
+        self.n, self.m = self.X.shape[-2:]
 
     def per_row(self, name: str, value: Any) -> Any:
         values = self.array(name, value)
@@ -198,6 +205,15 @@ def count(name: str, value: Any) -> int:
     if value < 1:
         raise ValueError(f"{name} is {value}, but it must be at least 1.")
     return int(value)
+
+
+def number(name: str, value: Any, below: float = math.inf) -> float:
+    """One positive number."""
+    array = Checks(traced=False).positive(name, value)
+    if array.ndim or array >= below:
+        limit = f" below {below}" if math.isfinite(below) else ""
+        raise ValueError(f"{name} is {value}, but it must be one number{limit}.")
+    return float(array)
 
 
 def working_dtype(X: Any, traced: bool) -> np.dtype:

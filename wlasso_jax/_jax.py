@@ -103,6 +103,11 @@ def put(target: Array, index: Array, values: Any) -> Array:
     return target.at[jnp.arange(len(target))[:, None], index].set(values, mode="drop")
 
 
+def rows_of(tree: T, rows: slice) -> T:
+    """Some problems of a batch. Leaves with no axes are shared."""
+    return jax.tree.map(lambda a: a[rows] if np.ndim(a) else a, tree)
+
+
 def positions(mask: Array, size: int) -> Array:
     """The first `size` true positions in each row of mask (B, M), padded with M."""
     batch, m = mask.shape

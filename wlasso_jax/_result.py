@@ -2,8 +2,9 @@
 
 import contextlib
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -16,7 +17,14 @@ from wlasso_jax._sparse import densify
 from wlasso_jax._status import Status
 from wlasso_jax._storage import read_fields, write_fields
 
+T = TypeVar("T")
+
 _STATIC = {"static": True}
+
+
+def _with_ellipsis(key: Any) -> tuple[Any, ...]:
+    key = key if isinstance(key, tuple) else (key,)
+    return key if any(part is Ellipsis for part in key) else (*key, ...)
 
 
 @jax.tree_util.register_dataclass
@@ -40,7 +48,7 @@ class Fit:
         n_columns: M.
         is_path: Whether the last batch axis is a path's.
         trained: For genotypes, which variants the columns are.
-        names, covariate_names: Column names, for a model made by the `wlasso` command.
+        names, covariate_names: Column names, from a dictionary or the `wlasso` command.
     """
 
     indices: Any
@@ -56,7 +64,7 @@ class Fit:
     n_columns: int = field(metadata=_STATIC)
     is_path: bool = field(metadata=_STATIC)
     trained: Trained | None = field(default=None, metadata=_STATIC)
-    names: tuple[str, ...] | None = field(default=None, metadata=_STATIC)
+    names: Sequence[str] | None = field(default=None, metadata=_STATIC)
     covariate_names: tuple[str, ...] | None = field(default=None, metadata=_STATIC)
 
     @property
@@ -103,13 +111,14 @@ class Fit:
         """Write to exactly this path, whole or not at all. `wlasso_jax.load` reads it back."""
         write_fields(vars(self), path)
 
-    def __getitem__(self, key: Any) -> "Fit":
-        key = key if isinstance(key, tuple) else (key,)
-        rank = len(self.shape)
-        if not any(part is Ellipsis for part in key):
-            key = (*key, ...)
+    def index_like(self, tree: T, key: Any) -> T:
+        """Index the batch axes of any pytree whose arrays start with this fit's shape."""
+        key, rank = _with_ellipsis(key), len(self.shape)
         with self._precision():
-            part = jax.tree.map(lambda a: a[*key, *[slice(None)] * (a.ndim - rank)], self)
+            return jax.tree.map(lambda a: a[*key, *[slice(None)] * (a.ndim - rank)], tree)
+
+    def __getitem__(self, key: Any) -> "Fit":
+        part, key, rank = self.index_like(self, key), _with_ellipsis(key), len(self.shape)
         # The path's axis survives unless the key picks one value from it, or adds an axis after it.
         explicit = [k for k in key if k is not Ellipsis]
         reaches_end = key[-1] is not Ellipsis or sum(k is not None for k in explicit) == rank

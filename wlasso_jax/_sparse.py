@@ -39,6 +39,15 @@ def compact(values: np.ndarray, *beside: np.ndarray) -> list[np.ndarray]:
     return packed
 
 
+def stack(*parts: np.ndarray) -> np.ndarray:
+    """`np.stack`, with the last axis padded by zeros."""
+    width = max(part.shape[-1] for part in parts)
+    stacked = np.zeros((len(parts), *parts[0].shape[:-1], width), np.result_type(*parts))
+    for into, part in zip(stacked, parts, strict=True):
+        into[..., : part.shape[-1]] = part
+    return stacked
+
+
 def selected(index: Any, values: Any) -> np.ndarray:
     """The columns that are nonzero anywhere in the batch, ascending."""
     return np.unique(np.asarray(index)[np.abs(np.asarray(values)) > 0])

@@ -21,6 +21,7 @@ from wlasso_jax._jax import cores, ordinary
 from wlasso_jax._progress import Report
 from wlasso_jax._solver.plan import Plan
 from wlasso_jax._solver.problem import prepare
+from wlasso_jax._sparse import stack
 from wlasso_jax._status import Status
 
 # From this many small designs on, compiling the whole solve repays its longer compilation.
@@ -69,14 +70,6 @@ def _within(
     return replace(plan, max_active=min(size, plan.max_active or size))
 
 
-def _stack(*parts: np.ndarray) -> np.ndarray:
-    width = max(part.shape[-1] for part in parts)
-    stacked = np.zeros((len(parts), *parts[0].shape[:-1], width), np.result_type(*parts))
-    for into, part in zip(stacked, parts, strict=True):
-        into[..., : part.shape[-1]] = part
-    return stacked
-
-
 class EagerCall:
     """The chunks of one ordinary call. `shape` is that of X, with its batch axes aligned."""
 
@@ -91,7 +84,7 @@ class EagerCall:
         device: Any,
         memory: int | None,
     ) -> None:
-        if isinstance(X, Source):
+        if isinstance(X, Source) and X.screens:
             plan, memory = replace(plan, screens=True), memory or free_memory(device)
         if memory is not None:
             plan = _within(plan, shape, operands, memory, dtype)
@@ -129,7 +122,7 @@ class EagerCall:
                     results = list(pool.map(one, starts))
                 finally:
                     self.stopped.set()  # After an error or Ctrl-C, end the other threads too.
-        return jax.tree.map(self.chunks.assemble, jax.tree.map(_stack, *results))
+        return jax.tree.map(self.chunks.assemble, jax.tree.map(stack, *results))
 
     def _design(self, first: int, dtype: np.dtype, allocate: Any = np.empty) -> Design:
         X, size = self.X, self.chunks.designs.size

@@ -77,7 +77,10 @@ class Design(Protocol):
 class Source(Protocol):
     """An X that is not an array, and makes its own designs."""
 
-    variants: Any
+    screens: bool  # Whether its blocks are RoughBlocks.
+
+    def labels(self) -> dict[str, Any]:
+        """The fields with which a Fit identifies the columns."""
 
     def design(self, dtype: Any, device: Any, memory: int) -> Design:
         """For an ordinary call, with blocks that suit `memory` bytes."""

@@ -25,10 +25,11 @@ def _peel(rest: Array, direction: Array) -> tuple[Array, tuple[Array, Array]]:
     return rest - share[..., None] * digit[:, None], (digit.astype(jnp.int8), share)
 
 
-def exactly(vectors: Array) -> Digits:
-    """vectors (..., n) to the precision of their dtype. Each digit gains about seven bits."""
+@partial(jax.jit, static_argnames="count")
+def rounded(vectors: Array, count: int) -> Digits:
+    """Each of vectors (..., n) in `count` digits, which give about seven bits each."""
     rest = vectors.reshape(-1, 1, vectors.shape[-1])
-    _, (digits, mix) = lax.scan(lambda a, _: _peel(a, a[:, 0]), rest, length=rest.dtype.itemsize)
+    _, (digits, mix) = lax.scan(lambda a, _: _peel(a, a[:, 0]), rest, length=count)
     return Digits(digits.swapaxes(0, 1), jnp.moveaxis(mix, 0, -1))
 
 

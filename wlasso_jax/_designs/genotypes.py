@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array, lax
 
 from wlasso_jax._designs.base import Block, Moments
-from wlasso_jax._designs.digits import Digits, exactly
+from wlasso_jax._designs.digits import Digits, rounded
 from wlasso_jax._designs.host import aligned_empty
 from wlasso_jax._jax import einsum, namespace
 
@@ -54,7 +54,9 @@ def _in_quarters(vectors: Array, rows: Array, width: int) -> Array:
 
 @partial(jax.jit, static_argnames="width")
 def _encode(vectors: Array | Digits, rows: Array, width: int) -> tuple[Digits, Array]:
-    digits, mix = vectors if isinstance(vectors, Digits) else exactly(vectors)
+    if not isinstance(vectors, Digits):
+        vectors = rounded(vectors, vectors.dtype.itemsize)
+    digits, mix = vectors
     quarters = _in_quarters(digits.reshape(-1, len(rows)), rows, width)
     return Digits(quarters, mix), digits.sum(-1, dtype=jnp.int32)
 

@@ -13,7 +13,7 @@ from wlasso_jax._designs import Design, memory_budget
 from wlasso_jax._designs.genotypes import Packed, PackedStream, decode
 from wlasso_jax._plink.bed import CodeFile
 from wlasso_jax._plink.people import People
-from wlasso_jax._plink.variants import Variants
+from wlasso_jax._plink.variants import Trained, Variants
 
 _BLOCK_BYTES = {"cpu": 2**24, "gpu": 2**28}
 
@@ -69,6 +69,7 @@ class Genotypes:
     """
 
     ndim = 2
+    screens = True
     dtype = np.dtype(np.int8)
 
     def __init__(self, fileset: Fileset, codes: Any = None) -> None:
@@ -111,6 +112,9 @@ class Genotypes:
     def resident(self, dtype: np.dtype) -> Packed:
         (codes,), _ = self.tree_flatten()
         return Packed(jnp.asarray(codes), jnp.asarray(self.fileset.rows), jnp.zeros(0, dtype))
+
+    def labels(self) -> dict[str, Any]:
+        return {"trained": Trained(self.variants)}
 
     def loaded(self) -> Any:
         return self.codes

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from wlasso_jax._designs import Design
-from wlasso_jax._jax import namespace, put, side_by_side
+from wlasso_jax._jax import namespace, put, rows_of, side_by_side
 from wlasso_jax._solver.plan import Plan
 from wlasso_jax._solver.rounds import (
     Path,
@@ -193,7 +193,7 @@ def drive(
     def team(rows: slice) -> _Team:
         given = path, done, score, warm
         if rows.stop - rows.start < batch:
-            given = jax.tree.map(lambda a: a[rows] if np.ndim(a) else a, given)
+            given = rows_of(given, rows)
         needed = 0 if given[3] is None else np.count_nonzero(given[3], -1).max() * 5 // 4
         fitting = [size for size in sizes if size >= min(needed, 2 * n, sizes[-1])]
         return _Team(rows, given[0], begin(*given, window, fitting[0]), fitting)

@@ -25,6 +25,7 @@ class Plan:
     on_cpu: bool
     max_active: int | None
     screens: bool = False  # Whether scans are rough, which makes a wider window nearly free.
+    one_design: bool = False  # Whether a chunk must hold only one.
 
     def capacity(self, n: int, m: int) -> int:
         """The largest working set."""
@@ -86,7 +87,7 @@ class Plan:
             designs = (_CPU_CACHE_ELEMENTS if self.traced else _CPU_DESIGN_ELEMENTS) // (n * m)
         else:
             designs = budget // (n * m)
-        return min(most // problems, designs), most
+        return 1 if self.one_design else min(most // problems, designs), most
 
 
 def round_up(size: int) -> int:

@@ -91,6 +91,13 @@ class Problem:
         picked: dict[str, Any] = {name: pick(a, padding[name]) for name, a in arrays.items()}
         return replace(self, **picked)
 
+    def in_block(self, first: Any, m: int) -> "Problem":
+        """The problem on m consecutive columns. Those that are `far` are excluded."""
+        part = self.on_columns(lambda a, _: lax.dynamic_slice_in_dim(a, first, m, 1))
+        if part.far is None:
+            return part
+        return replace(part, penalty=jnp.where(part.far, jnp.inf, part.penalty))
+
 
 def _reciprocal(x: Array) -> Array:
     return jnp.where(x > 0, 1 / x, 0)
@@ -213,12 +220,16 @@ def imputed(problem: Problem, index: Array, raw: Array) -> Array:
     return jnp.where(jnp.isnan(raw), take(problem.fill, index, 0)[..., None], raw)
 
 
+def standardised(problem: Problem, index: Array, raw: Array) -> Array:
+    """Raw columns at unit norm, with weighted rows. Index M gives a zero column."""
+    centred = imputed(problem, index, raw) - take(problem.mean, index, 0)[..., None]
+    return centred * problem.root_weight[:, None] * take(problem.inverse_scale, index, 0)[..., None]
+
+
 @jax.jit
 def transform(problem: Problem, index: Array, raw: Array) -> tuple[Array, Array]:
-    """Raw columns as the solver sees them, and their loadings. Index M gives a zero column."""
-    centred = imputed(problem, index, raw) - take(problem.mean, index, 0)[..., None]
-    scaled = centred * problem.root_weight[:, None]
-    return problem.nuisance.split(scaled * take(problem.inverse_scale, index, 0)[..., None])
+    """Raw columns as the solver sees them, and their loadings."""
+    return problem.nuisance.split(standardised(problem, index, raw))
 
 
 @partial(jax.jit, static_argnames="n")

@@ -139,7 +139,9 @@ def _lanes(values: Array, first: Array, live: Array) -> Array:
 @jax.jit
 def _draft(path: Path, working: WorkingSet, window: _Window, u: Array) -> Draft:
     u = _lanes(u, jnp.zeros_like(window.live), window.live)
-    return draft(path.problem, working, u, window.r, path.limits)
+    return draft(
+        path.problem, working.indices, working.columns, working.loadings, u, window.r, path.limits
+    )
 
 
 class Proposal(NamedTuple):

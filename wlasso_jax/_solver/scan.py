@@ -1,6 +1,5 @@
 """One pass over all M columns against a window of residuals, reduced block by block."""
 
-from dataclasses import replace
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
@@ -70,20 +69,11 @@ def _absorb(
     return scan, score
 
 
-def in_block(problem: Problem, block: Block, first: Any) -> Problem:
-    """The problem on a block's columns. Those that are `far` are excluded, to be gathered."""
-    part = partial(lax.dynamic_slice_in_dim, start_index=first, slice_size=block.shape[2], axis=1)
-    problem = problem.on_columns(lambda values, _: part(values))
-    if problem.far is None:
-        return problem
-    return replace(problem, penalty=jnp.where(problem.far, jnp.inf, problem.penalty))
-
-
 @partial(jax.jit, donate_argnames="scan")
 def _absorb_block(
     scan: Scan, block: Block, first: Any, encoded: Any, problem: Problem, probe: Probe
 ) -> Scan:
-    problem = in_block(problem, block, first)
+    problem = problem.in_block(first, block.shape[2])
     g = block.multiply(encoded, problem.mean, problem.fill) * problem.inverse_scale[:, None]
     batch, _, m = g.shape
     index = jnp.broadcast_to(first + jnp.arange(m, dtype=jnp.int32), (batch, m))

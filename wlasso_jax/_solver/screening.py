@@ -17,7 +17,7 @@ from wlasso_jax._designs import Design, RoughBlock
 from wlasso_jax._designs.digits import Digits, sketch
 from wlasso_jax._jax import largest, put, side_by_side
 from wlasso_jax._solver.problem import Problem
-from wlasso_jax._solver.scan import Peak, Probe, Scan, in_block, no_scan, scan_columns
+from wlasso_jax._solver.scan import Peak, Probe, Scan, no_scan, scan_columns
 
 # The error to allow, over r, when many columns are near the threshold.
 _DOUBT = 0.15
@@ -67,7 +67,7 @@ def _leverage(penalty: Array) -> Array:
 def _estimate_block(
     found: _Estimate, block: RoughBlock, first: Any, encoded: Any, problem: Problem, window: _Window
 ) -> _Estimate:
-    problem = in_block(problem, block, first)
+    problem = problem.in_block(first, block.shape[2])
     assert problem.fill is not None
     assert problem.missing is not None
     products, used = block.estimate(encoded, problem.mean, problem.fill)

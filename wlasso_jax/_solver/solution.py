@@ -17,7 +17,7 @@ from wlasso_jax._solver.certificate import (
 )
 from wlasso_jax._solver.problem import Problem
 from wlasso_jax._solver.scan import Probe, Scan
-from wlasso_jax._solver.working_set import WorkingSet
+from wlasso_jax._solver.slabs import Slabs
 
 
 class Limits(NamedTuple):
@@ -39,6 +39,7 @@ class Solution(NamedTuple):
     status: Any
     steps: Any
     peak: Any  # The least r at which no column would enter, given this residual.
+    loss: Any  # The weighted mean of the squared residuals.
 
 
 class Draft(NamedTuple):
@@ -53,22 +54,30 @@ class Draft(NamedTuple):
 
 
 @jax.jit
-def draft(problem: Problem, working: WorkingSet, u: Array, r: Array, limits: Limits) -> Draft:
+def draft(
+    problem: Problem,
+    index: Array,
+    columns: Slabs,
+    loadings: Array,
+    u: Array,
+    r: Array,
+    limits: Limits,
+) -> Draft:
     """Round u (B, W, K) as it will be returned, and measure that at r (B, W), in units of 1."""
     unit, nuisance = problem.unit[:, None], problem.nuisance
-    inverse_scale = take(problem.inverse_scale, working.indices, 0)
+    inverse_scale = take(problem.inverse_scale, index, 0)
     coef = u * unit[..., None] * inverse_scale[:, None]
     coef = jnp.where(limits.single, lax.reduce_precision(coef, 8, 23), coef)
     u = to_standard(problem, coef, inverse_scale)
-    loadings = einsum("bwk,bkq->bwq", u, working.loadings)
-    found = residual(problem, u, working.columns.combine(u), loadings)
+    loadings = einsum("bwk,bkq->bwq", u, loadings)
+    found = residual(problem, u, columns.combine(u), loadings)
 
     multiples = found.nuisance_coef * unit[..., None]
     covariate_coef = multiples[..., 1:] * nuisance.inverse_scale[:, None]
     terms = jnp.concatenate(
         [
             (problem.y_mean[:, None] + multiples[..., 0])[..., None],
-            -coef * take(problem.mean, working.indices, 0)[:, None],
+            -coef * take(problem.mean, index, 0)[:, None],
             -covariate_coef * nuisance.mean[:, None],
         ],
         -1,
@@ -83,8 +92,8 @@ def draft(problem: Problem, working: WorkingSet, u: Array, r: Array, limits: Lim
     drift = fitted * 4 * rounding * jnp.abs(terms).sum(-1) / unit
 
     probe = Probe(found.vector, noise, r, limits.tol)
-    g = working.columns.inner(probe.residual)
-    gathered = check_columns(nothing_gathered(r), problem, working.indices, g, u, probe)
+    g = columns.inner(probe.residual)
+    gathered = check_columns(nothing_gathered(r), problem, index, g, u, probe)
     violation = jnp.maximum(gathered.violation.value, found.nuisance_violation + drift)
     return Draft(coef, intercept, covariate_coef, probe, gathered, violation)
 
@@ -103,4 +112,5 @@ def conclude(problem: Problem, index: Array, answer: Draft, found: Scan) -> Solu
         status=zero,
         steps=zero,
         peak=found.penalised.value * problem.unit[:, None],
+        loss=(answer.probe.residual**2).sum(-1) * problem.unit[:, None] ** 2,
     )

@@ -39,7 +39,8 @@ def _eps(problem: Problem) -> float:
 @jax.jit
 def _no_columns(problem: Problem, limits: Limits) -> tuple[Array, Draft]:
     working, one = working_set.empty(problem, 1), jnp.ones_like(problem.y[:, :1])
-    return working.indices, draft(problem, working, 0 * one[..., None], one, limits)
+    index, columns, loadings, *_ = working
+    return index, draft(problem, index, columns, loadings, 0 * one[..., None], one, limits)
 
 
 @jax.jit

@@ -1,0 +1,1 @@
+"""Choosing variables and tuning values: what users do with many fits."""
