@@ -1,4 +1,4 @@
-"""`select` beside its peers, on pure noise and on rare variants: `python -m benchmarks.selection`."""
+"""`select` beside its peers, and on awkward noise: `python -m benchmarks.selection`."""
 
 import argparse
 import json

@@ -37,7 +37,9 @@ NOISES: dict[str, Callable[[Generator, tuple[int, int], np.ndarray], np.ndarray]
     "Gaussian": lambda rng, shape, X: rng.standard_normal(shape),
     "t(3)": lambda rng, shape, X: rng.standard_t(3, shape),
     "log-normal": lambda rng, shape, X: rng.lognormal(size=shape) - np.exp(0.5),
-    "90% zeros": lambda rng, shape, X: rng.exponential(size=shape) * (rng.random(shape) < 0.1) - 0.1,
+    "90% zeros": lambda rng, shape, X: (
+        rng.exponential(size=shape) * (rng.random(shape) < 0.1) - 0.1
+    ),
     "doubled in a group": lambda rng, shape, X: rng.standard_normal(shape) * (1 + _in_group(shape)),
     "log-normal, doubled in a group": lambda rng, shape, X: (
         (rng.lognormal(size=shape) - np.exp(0.5)) * (1 + _in_group(shape))

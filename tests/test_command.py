@@ -190,3 +190,29 @@ def test_demo_finds_the_effects_and_shows_progress_on_a_terminal():
     assert b"Solving" in shown
     assert "Found 6 of 6 planted variants" in output
     assert "Certificate: converged" in output
+
+
+def test_select_names_near_duplicates(run):
+    FRAME.assign(y=5 * FRAME.b + FRAME.a**2 / 9, f=-FRAME.b).to_csv("t.csv", index=False)
+    assert "b is hard to tell from f" in run("select t.csv --response y --out o")
+    record = json.loads(Path("o.json").read_text())
+    assert record["near_duplicates"] == {"b": ["f"]}
+    assert read("o.coef.tsv").set_index("ID").BETA.to_dict() == pytest.approx({"b": 5}, abs=0.1)
+    assert "A has no effect" in run("select t.csv --response y --A 2 --out o", 2)
+
+
+def test_cv_with_a_column_of_folds(run):
+    FRAME.assign(fold=np.arange(30) % 3).to_csv("t.csv", index=False)
+    run("cv t.csv --response y --fold-name fold --n-r 9 --one-se --out o")
+    expected = wl.cross_validate(X, y, folds=np.arange(30) % 3, n_r=9)
+    np.testing.assert_allclose(read("o.cv.tsv").LOSS, expected.loss)
+    assert json.loads(Path("o.json").read_text())["r"] == pytest.approx(expected.r_1se)
+
+
+def test_simulate_a_scenario_from_a_file(run):
+    Path("own.py").write_text("import wlasso_jax as wl\nmine = wl.scenarios.decoy(0.5)\n")
+    assert "95% intervals" in run("simulate own.py:mine --n 100 --A 2 --replicates 8 --out o")
+    assert read("o.sim.tsv")[["N", "M", "RECOVERY", "MISSES"]].to_numpy().tolist() == [
+        [100, 10, 0, 0]
+    ]
+    assert "Name one of basis" in run("simulate other", 2)

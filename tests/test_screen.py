@@ -260,3 +260,17 @@ def test_codes(tmp_path, values, conventions, expected):
             column(tmp_path, text, **conventions)
     else:
         np.testing.assert_array_equal(column(tmp_path, text, **conventions), expected)
+
+
+def test_select_and_cv_on_several_traits(study):
+    genotypes, y = wl.read_plink("g"), SHEET[["a", "b"]].T.to_numpy()
+    given = {"y": np.nan_to_num(y), "sample_weight": ~np.isnan(y)}
+    study("select --bfile g --pheno s.txt --pheno-name a,b --alpha 0.5 --out o")
+    expected = wl.select(genotypes, **given, alpha=0.5)
+    assert expected.support.any()
+    np.testing.assert_allclose([wl.load(f"o.{t}.model.npz").coef for t in "ab"], expected.coef)
+
+    study("cv --bfile g --pheno s.txt --pheno-name a,b --fold-name site --r 0.5,0.2 --out c")
+    expected = wl.cross_validate(genotypes, **given, r=[0.5, 0.2], folds=SHEET.site)
+    np.testing.assert_allclose(pd.read_csv("c.b.cv.tsv", sep="\t").LOSS, expected.loss[1])
+    assert_trait_solved("c.b", "b")

@@ -55,7 +55,7 @@ def limits(chunk: Chunk, exact: bool = False) -> Limits:
     return Limits(tol, tol * (0 if exact else 0.25), chunk.per_problem["max_iter"], chunk.single)
 
 
-def _device(X: Any, device: Any) -> Any:
+def chosen_device(X: Any, device: Any) -> Any:
     if device is None and isinstance(X, jax.Array):
         return min(X.devices(), key=lambda d: d.id)
     device = device or jax.config.values["jax_default_device"]
@@ -102,6 +102,11 @@ class Call:
             raise TypeError(
                 f"{self.name}() cannot run under jit or vmap. Give it batch axes instead."
             )
+        return self
+
+    def unbatched(self) -> "Call":
+        if self.rank:
+            raise ValueError(f"{self.name}() takes one problem, but these arrays have batch axes.")
         return self
 
     def real(self, array: Any) -> Any:
@@ -157,7 +162,7 @@ class Call:
             return run_traced(task, X, operands, self.dtype, plan)
 
         X = self.check.X
-        device = _device(X, self.options.get("device"))
+        device = chosen_device(X, self.options.get("device"))
         plan = Plan(False, device.platform == "cpu", max_active, one_design=one_design)
         memory = self.options.get("memory")
         memory = None if memory is None else count("memory", memory)
@@ -174,5 +179,5 @@ class Call:
             return result
         if isinstance(X, jax.Array):
             with jax.enable_x64(True):
-                return jax.device_put(result, _device(X, None))
+                return jax.device_put(result, chosen_device(X, None))
         return jax.tree.map(read_only, result)

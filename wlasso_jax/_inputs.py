@@ -207,6 +207,12 @@ def count(name: str, value: Any) -> int:
     return int(value)
 
 
+def random_seed(seed: Any) -> int:
+    if not isinstance(seed, numbers.Integral) or not 0 <= int(seed) < 2**63:
+        raise ValueError(f"seed is {seed!r}, but it must be an integer from 0 to 2^63 - 1.")
+    return int(seed)
+
+
 def number(name: str, value: Any, below: float = math.inf) -> float:
     """One positive number."""
     array = Checks(traced=False).positive(name, value)

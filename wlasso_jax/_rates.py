@@ -36,4 +36,7 @@ def tuning(
     """
     check = Checks(traced=False)
     rows, columns = (check.positive(name, a).astype(float) for name, a in (("n", n), ("M", M)))
+    sigma = check.check(
+        "sigma", check.array("sigma", sigma), lambda a: ~(a < 0), "it cannot be negative"
+    )
     return check.positive("A", A) * sigma * (np.log(rows * columns) / rows) ** power(rate)

@@ -33,6 +33,7 @@ DAMAGE = (ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile, zlib.er
 def write_fields(fields: dict[str, Any], path: str | os.PathLike[str]) -> None:
     fields = dict(fields)
     trained = fields.pop("trained")
+    fields["names"] = fields["names"] and list(fields["names"])
     arrays: dict[str, Any] = {key: np.asarray(a) for key, a in fields.items() if a is not None}
     sparse = [key for key in ("values", "indices", "fill") if key in arrays]
     arrays.update(zip(sparse, compact(*(arrays[key] for key in sparse)), strict=True))

@@ -61,9 +61,14 @@ def run_traced(task: Task, X: Any, operands: Operands, dtype: np.dtype, plan: Pl
         if isinstance(design, Dense):
             design = jax.tree.map(lead, design, batched[0])
         elif any(jax.tree.leaves(batched[0])):
-            raise ValueError("vmap cannot map over genotypes. Give them in_axes=None.")
+            raise ValueError(
+                "vmap cannot map over genotypes or a very large basis: use in_axes=None."
+            )
         result = run(design, jax.tree.map(lead, operands, batched[1]))
         return result, jax.tree.map(lambda _: True, result)
 
     design = X.resident(dtype) if isinstance(X, Source) else Dense(jnp.asarray(X, dtype))
+    if isinstance(design, Dense):  # A source's matrix has no batch axes yet.
+        padding = range(operands.model.y.ndim + 1 - design.stored.ndim)
+        design = replace(design, stored=jnp.expand_dims(design.stored, padding))
     return run(design, jax.tree.map(jnp.asarray, operands))

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Annotated, Any
 
+import numpy as np
 import typer
 
 import wlasso_jax as wl
@@ -14,7 +15,9 @@ from wlasso_jax._cli import options as o
 from wlasso_jax._cli import outputs
 from wlasso_jax._cli.dataset import Source, predict_table, read_training
 from wlasso_jax._cli.demo import run_demo
-from wlasso_jax._cli.screen import score, screen
+from wlasso_jax._cli.methods import Method, selecting, solving, validating
+from wlasso_jax._cli.screen import analyse, score, screen
+from wlasso_jax._cli.simulation import run_simulation
 from wlasso_jax._cli.study import input_files
 from wlasso_jax._plink.read import refuse_foreign
 
@@ -51,27 +54,21 @@ def _table(given: o.Options) -> Source | None:
     )
 
 
-def _train(given: o.Options, tuning: o.Tuning, is_path: bool) -> None:
-    if (source := _table(given)) is None:
-        raise typer.Exit(0 if screen(given, tuning, is_path) else 1)
+def _on_table(source: Source, given: o.Options, method: Method) -> wl.Fit:
     response, covariates = given["response"], o.split_names(given["covar_name"])
     if response is None and not source.is_archive:
         raise ValueError("Name the column to predict with --response.")
-    paths = outputs.output_paths(given["out"], outputs.FIT_SUFFIXES, [source.path])
-    data = read_training(source, response or "y", covariates, given["weight_name"])
-    options = {key: given[key] for key in o.SOLVER_OPTIONS}
-    with warnings.catch_warnings(action="ignore", category=wl.ConvergenceWarning):
-        result = wl.path(
-            data.X,
-            data.y,
-            **tuning._asdict(),
-            covariates=data.covariates,
-            sample_weight=data.sample_weight,
-            progress=True,
-            **options,
-        )
-    result = replace(result, names=tuple(data.names), covariate_names=tuple(covariates))
-    result = result if is_path else result[0]
+    suffixes = outputs.FIT_SUFFIXES + method.suffixes
+    paths = outputs.output_paths(given["out"], suffixes, [source.path])
+    roles = response or "y", covariates, given["weight_name"], given.get("fold_name")
+    data, options = read_training(source, *roles), {key: given[key] for key in o.SOLVER_OPTIONS}
+    missing = data.dropped["rows_without_response"]
+    print(f"Used {len(data.y):,} rows, and dropped {missing:,} that had no response.", flush=True)
+    model = {"covariates": data.covariates, "sample_weight": data.sample_weight}
+    (outcome,) = method.run(
+        data.X, data.y[None], data.names, data.folds, progress=True, **model, **options
+    )
+    fit = replace(outcome.fit, names=tuple(data.names), covariate_names=tuple(covariates))
     details = {
         "input": str(source.path),
         "response": response or "y",
@@ -79,12 +76,28 @@ def _train(given: o.Options, tuning: o.Tuning, is_path: bool) -> None:
         "n": len(data.y),
         "dropped": data.dropped,
     }
-    outputs.write_fit(paths, result, details)
-    missing = data.dropped["rows_without_response"]
-    print(f"Used {len(data.y):,} rows, and dropped {missing:,} that had no response.")
-    print(result)
-    print("Wrote", ", ".join(map(str, paths)))
-    _finish(result)
+    outputs.write_outcome(paths, replace(outcome, fit=fit), details, outputs.write_coefficients)
+    return fit
+
+
+def _run(given: o.Options, method: Method) -> None:
+    source = _table(given)
+    with warnings.catch_warnings(action="ignore", category=wl.ConvergenceWarning):
+        fits = analyse(given, method) if source is None else [_on_table(source, given, method)]
+    for fit in fits:
+        _finish(fit)
+
+
+def _solve(given: o.Options, tuning: o.Tuning, is_path: bool) -> None:
+    if _table(given) is None:
+        raise typer.Exit(0 if screen(given, tuning, is_path) else 1)
+    _run(given, solving(tuning, is_path))
+
+
+def _tuning(r: np.ndarray | None, n_r: int | None, r_min_ratio: float | None) -> o.Tuning:
+    if r is not None and (n_r or r_min_ratio):
+        raise ValueError("Give either a list in --r, or --n-r and --r-min-ratio.")
+    return o.Tuning(None if r is None else r.tolist(), n_r or 100, r_min_ratio)
 
 
 def _shared_options(
@@ -112,7 +125,6 @@ def _shared_options(
     zero: o.Zero = None,
     hard_calls: o.HardCalls = False,
     memory: o.Memory = None,
-    restart: o.Restart = False,
     intercept: o.Intercept = True,
     standardize: o.Standardize = True,
     tol: o.Tol = None,
@@ -134,7 +146,7 @@ def _with_shared_options(command: Callable[..., None]) -> Callable[..., None]:
 def demo(
     people: Annotated[int, typer.Option(min=50)] = 5_000,
     variants: Annotated[int, typer.Option(min=100)] = 100_000,
-    seed: Annotated[int, typer.Option(min=0)] = 0,
+    seed: o.Seed = 0,
 ) -> None:
     """Find a few planted variants in a simulated cohort."""
     _finish(run_demo(people, variants, seed, lambda line: app(line, standalone_mode=False)))
@@ -144,10 +156,11 @@ def demo(
 @_with_shared_options
 def fit(
     r: o.R,
+    restart: o.Restart = False,
     **shared: Any,
 ) -> None:
     """Solve at one tuning value."""
-    _train(shared, o.Tuning([r]), is_path=False)
+    _solve(shared | {"restart": restart}, o.Tuning([r]), is_path=False)
 
 
 @app.command()
@@ -157,16 +170,66 @@ def path(
     n_r: o.GridLength = None,
     r_min_ratio: o.GridDepth = None,
     max_selected: o.MaxSelected = None,
+    restart: o.Restart = False,
     **shared: Any,
 ) -> None:
     """Solve along a grid of tuning values."""
-    if r is not None and (n_r or r_min_ratio):
-        raise ValueError("Give either a list in --r, or --n-r and --r-min-ratio.")
-    _train(
-        shared | {"max_selected": max_selected},
-        o.Tuning(None if r is None else r.tolist(), n_r or 100, r_min_ratio),
+    _solve(
+        shared | {"max_selected": max_selected, "restart": restart},
+        _tuning(r, n_r, r_min_ratio),
         is_path=True,
     )
+
+
+@app.command()
+@_with_shared_options
+def select(
+    method: o.Rule = "refit",
+    alpha: o.Alpha = None,
+    A: o.Constant = None,
+    rate: o.Rate = None,
+    sigma: o.Sigma = None,
+    **shared: Any,
+) -> None:
+    """Find the columns that matter, with no tuning."""
+    _run(
+        shared, selecting({"method": method, "alpha": alpha, "A": A, "rate": rate, "sigma": sigma})
+    )
+
+
+@app.command()
+@_with_shared_options
+def cv(
+    r: o.Grid = None,
+    n_r: o.GridLength = None,
+    r_min_ratio: o.GridDepth = None,
+    folds: o.Folds = None,
+    fold_name: o.FoldName = None,
+    seed: o.Seed = 0,
+    one_se: o.OneSe = False,
+    **shared: Any,
+) -> None:
+    """Choose the tuning value that predicts best."""
+    if folds and fold_name:
+        raise ValueError("Give either --folds or --fold-name.")
+    method = validating(_tuning(r, n_r, r_min_ratio), folds or 10, seed, one_se)
+    _run(shared | {"fold_name": fold_name}, method)
+
+
+@app.command()
+def simulate(
+    scenario: o.Scenario = "raw",
+    n: o.Sizes = "50,100,200",  # type: ignore[assignment]
+    A: o.Constants = "1,2",  # type: ignore[assignment]
+    gamma: o.Gamma = None,
+    rate: o.Rate = None,
+    replicates: o.Replicates = 200,
+    seed: o.Seed = 0,
+    out: o.MaybeOut = None,
+) -> None:
+    """Estimate how often the paper's estimator finds the right set."""
+    study = {"n": n, "A": A, "rate": rate or "parametric", "replicates": replicates, "seed": seed}
+    raise typer.Exit(0 if run_simulation(scenario, gamma, out, **study) else 1)
 
 
 @app.command()

@@ -32,6 +32,7 @@ class Training:
     y: np.ndarray
     covariates: np.ndarray
     sample_weight: np.ndarray | None
+    folds: np.ndarray | None
     names: list[str]
     dropped: dict[str, Any]
 
@@ -44,9 +45,9 @@ def _is_total(values: np.ndarray) -> bool:
 
 
 def read_training(
-    source: Source, response: str, covariates: list[str], weight: str | None
+    source: Source, response: str, covariates: list[str], weight: str | None, folds: str | None
 ) -> Training:
-    path, others = source.path, [*covariates, *([weight] if weight else []), response]
+    path, others = source.path, [*covariates, *filter(None, [folds, weight]), response]
     roles = Counter([*others, *source.ignore, source.id_column])
     for name in roles:
         if roles[name] > 1:
@@ -74,6 +75,7 @@ def read_training(
         y=beside[:, -1],
         covariates=beside[:, : len(covariates)],
         sample_weight=beside[:, -2] if weight else None,
+        folds=beside[:, len(covariates)] if folds else None,
         names=table.names[0],
         dropped={"rows_without_response": missing, "ignored_columns": source.ignore},
     )

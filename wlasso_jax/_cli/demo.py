@@ -29,10 +29,8 @@ def _write_study(n: int, m: int, rng: np.random.Generator) -> np.ndarray:
 
 def run_demo(n: int, m: int, seed: int, command: Callable[[list[str]], object]) -> wl.Fit:
     print(f"Simulating {n:,} people and {m:,} variants, of which {len(_EFFECTS)} affect height.")
-    # The paper's rule, with the noise of 5 cm that the simulation has.
-    r = 1.5 * 5 * np.sqrt(np.log(m * n) / n)
     inputs = "--bfile cohort --pheno traits.txt --pheno-name height --covar-name age"
-    line = f"fit {inputs} --r {r:.3f} --out height"
+    line = f"select {inputs} --out height"
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         planted = _write_study(n, m, np.random.default_rng(seed))
         print(f"\n$ wlasso {line}", flush=True)
@@ -47,8 +45,6 @@ def run_demo(n: int, m: int, seed: int, command: Callable[[list[str]], object]) 
         print(f"{f'v{j}':>10} {'yes' if j in planted else 'no':>8} {coef[j]:>14.2f}")
     hits = found[planted].sum()
     print(f"\nFound {hits} of {len(planted)} planted variants, and {found.sum() - hits} others.")
-    print(
-        f"Certificate: {fit.status}. The worst violation over all {m:,} variants is {fit.kkt:.1e}."
-    )
+    print(f"Certificate: {fit.status}. Every Lasso fit was checked on all {m:,} variants.")
     print(f"Time: {seconds:.1f} s, with reading and compiling.")
     return fit

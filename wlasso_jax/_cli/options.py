@@ -32,6 +32,10 @@ def _grid(text: str) -> np.ndarray:
     return _positive(np.array(text.split(","), float))
 
 
+def _sizes(text: str) -> np.ndarray:
+    return _positive(np.array(text.split(","), int))
+
+
 def split_names(text: str | None) -> list[str]:
     return [name.strip() for name in (text or "").split(",") if name.strip()]
 
@@ -55,6 +59,30 @@ Intercept = Annotated[bool, Option(help="Fit an unpenalised intercept.")]
 Standardize = Annotated[bool, Option(help="Weight each penalty by its column's scale.")]
 Tol = Annotated[float | None, Option(help="The largest violation to certify.", callback=_positive)]
 MaxIter = Annotated[int | None, Option(help="The most steps for each tuning value.", min=1)]
+
+Rule = Annotated[Literal["refit", "lasso"], Option(help="Ours, or the paper's own rule.")]
+Alpha = Annotated[
+    float | None, Option(help="The chance of selecting from pure noise. [default: 0.01]")
+]
+Constant = Annotated[float | None, Option("--A", help="The paper's constant. [default: 1.414]")]
+RateName = Literal["parametric", "nonparametric"]
+Rate = Annotated[RateName | None, Option(help="The paper's rate. [default: parametric]")]
+Sigma = Annotated[
+    float | None, Option(help="The noise level for the paper's rule, if it is known.")
+]
+Folds = Annotated[int | None, Option(help="How many random folds. [default: 10]", min=2)]
+FoldName = Annotated[str | None, Option(help="A column of fold labels, in the table or --pheno.")]
+OneSe = Annotated[bool, _flag("--one-se", "Write the fit at r_1se, in place of r_min.")]
+Seed = Annotated[int, Option(help="For the random numbers.", min=0)]
+
+Scenario = Annotated[str, Argument(help="raw, basis, estimators, decoy, weak or FILE.py:FUNCTION.")]
+Sizes = Annotated[np.ndarray, Option(help="Sample sizes.", metavar="N1,N2", parser=_sizes)]
+Constants = Annotated[
+    np.ndarray, Option("--A", help="The paper's constants.", metavar="A1,A2", parser=_grid)
+]
+Gamma = Annotated[float | None, Option(help="Built-in scenarios have M = n^gamma. [default: 1]")]
+Replicates = Annotated[int, Option(help="For each n.", min=2)]
+MaybeOut = Annotated[str | None, Option(help="Write OUT.sim.tsv.")]
 
 Response = Annotated[str | None, Option(help="Tables: the column to predict. In an .npz it is y.")]
 Weights = Annotated[str | None, Option(help="Tables: a column of sample weights.")]

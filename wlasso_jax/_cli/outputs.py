@@ -3,7 +3,7 @@
 import csv
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 
 import wlasso_jax
+from wlasso_jax._cli.methods import Outcome
 from wlasso_jax._files import replacing
 from wlasso_jax._result import Fit
 
 RECORD_VERSION = 1
 MODEL = ".model.npz"
-FIT_SUFFIXES = (".coef.tsv", ".json", MODEL)
+FIT_SUFFIXES = (".json", MODEL, ".coef.tsv")
 PREDICTIONS = ".pred.tsv"
 
 
@@ -58,6 +59,12 @@ def write_tsv(path: Path, header: list[str], rows: Iterable[list[Any]], is_path:
         writer.writerows(map(as_text, row if is_path else row[:-1]) for row in rows)
 
 
+def write_columns(path: Path, columns: dict[str, Any]) -> None:
+    rows = zip(*map(_plain, columns.values()), strict=True)
+    cells = (["NA" if cell is None else cell for cell in (*row, None)] for row in rows)
+    write_tsv(path, list(columns), cells, is_path=False)
+
+
 def nonzeros(fit: Fit) -> Iterator[tuple[int, float, float]]:
     """Each selected column, with its coefficient and its r."""
     for at in np.ndindex(fit.shape):
@@ -76,7 +83,10 @@ def write_record(path: Path, fit: Fit, details: dict[str, Any]) -> None:
     record = {
         "format_version": RECORD_VERSION,
         "version": wlasso_jax.__version__,
-        **details,
+        **{
+            key: _plain(a) if isinstance(a, np.ndarray | np.number) else a
+            for key, a in details.items()
+        },
         "n_columns": fit.n_columns,
         **{
             key: _plain(getattr(fit, key)) for key in ("r", "intercept", "n_selected", "kkt", "gap")
@@ -88,13 +98,24 @@ def write_record(path: Path, fit: Fit, details: dict[str, Any]) -> None:
     path.write_text(json.dumps(record, indent=2, allow_nan=False) + "\n", encoding="utf-8")
 
 
-def write_fit(paths: list[Path], fit: Fit, details: dict[str, Any]) -> None:
+def write_coefficients(path: Path, fit: Fit) -> None:
     assert fit.names is not None
     rows = ([fit.names[j], beta, r] for j, beta, r in nonzeros(fit))
-    with replacing(*paths) as (coefficients, record, model):
-        write_tsv(coefficients, ["ID", "BETA"], rows, fit.is_path)
-        write_record(record, fit, details)
-        fit.save(model)
+    write_tsv(path, ["ID", "BETA"], rows, fit.is_path)
+
+
+def write_outcome(
+    paths: list[Path], outcome: Outcome, details: dict[str, Any], *own: Callable[[Path, Fit], None]
+) -> None:
+    """Write and announce the record, the model, the files of `own` and the outcome's tables."""
+    with replacing(*paths) as (record, model, *rest):
+        write_record(record, outcome.fit, details | outcome.record)
+        outcome.fit.save(model)
+        for write, path in zip(own, rest, strict=False):
+            write(path, outcome.fit)
+        for columns, path in zip(outcome.tables, rest[len(own) :], strict=True):
+            write_columns(path, columns)
+    print(*outcome.lines, outcome.fit, "Wrote " + ", ".join(map(str, paths)), sep="\n")
 
 
 def write_predictions(

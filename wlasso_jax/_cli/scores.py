@@ -45,7 +45,10 @@ def plink_advice(fit: Fit, genotypes: Genotypes) -> Iterator[str]:
     """What would stop `plink2 --score`, or change its result. `wlasso predict` is not affected."""
     v, used = genotypes.variants, selected(fit.indices, fit.values)
     if len(used) == 0:
-        yield "No variant is selected, so plink2 --score will refuse the empty file. Try a lower r."
+        yield (
+            "No variant is selected, so plink2 --score will refuse the empty file. "
+            "For a score, try a lower r or `wlasso cv`."
+        )
         return
     ids = set(v.id[used])
     # The columns of one variant's ALT alleles share an ID and a position, but are not repeats.

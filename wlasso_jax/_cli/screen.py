@@ -1,8 +1,10 @@
-"""`fit`, `path` and `predict` on PLINK filesets."""
+"""The subcommands on PLINK filesets."""
 
 import re
 import sys
+from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +12,11 @@ import numpy as np
 
 from wlasso_jax._cli import outputs, scores
 from wlasso_jax._cli.checkpoint import Checkpoint, digest
+from wlasso_jax._cli.methods import Method, Outcome
 from wlasso_jax._cli.options import SOLVER_OPTIONS, Options, Tuning
 from wlasso_jax._cli.study import (
     Study,
+    Trait,
     conventions,
     describe,
     filter_report,
@@ -20,9 +24,7 @@ from wlasso_jax._cli.study import (
     open_genotypes,
     read_study,
 )
-from wlasso_jax._files import replacing
 from wlasso_jax._plink.phenotypes import Columns
-from wlasso_jax._plink.variants import Trained
 from wlasso_jax._result import Fit
 from wlasso_jax._status import Status
 from wlasso_jax._stream import stream_paths
@@ -46,6 +48,18 @@ def _fingerprint(study: Study, tuning: Tuning, given: Options) -> dict[str, Any]
     }
 
 
+def _arguments(study: Study, traits: Iterable[int], given: Options) -> tuple[np.ndarray, Options]:
+    """y and the keywords for some traits."""
+    y = np.array([study.traits[t].values for t in traits])
+    return np.nan_to_num(y), {
+        "sample_weight": ~np.isnan(y),
+        "covariates": study.covariates,
+        "memory": given["memory"] and given["memory"] * 2**20,
+        "progress": True,
+        **{key: given[key] for key in SOLVER_OPTIONS},
+    }
+
+
 def _solve(study: Study, tuning: Tuning, given: Options, checkpoint: Checkpoint) -> dict[int, str]:
     """Extend the checkpoint's paths. Returns why each one that ended early did so."""
     length, most = len(tuning.r) if tuning.r else tuning.n_r, given.get("max_selected")
@@ -65,19 +79,9 @@ def _solve(study: Study, tuning: Tuning, given: Options, checkpoint: Checkpoint)
                     outgrown.append(trait)
             return count == len(good)
 
-        y = np.array([study.traits[t].values for t in numbers])
-        stream_paths(
-            study.genotypes,
-            np.nan_to_num(y),
-            tuning,
-            [checkpoint.paths[t] for t in numbers],
-            receive,
-            sample_weight=~np.isnan(y),
-            covariates=study.covariates,
-            memory=given["memory"] and given["memory"] * 2**20,
-            progress=True,
-            **{key: given[key] for key in SOLVER_OPTIONS},
-        )
+        y, options = _arguments(study, numbers, given)
+        finished = [checkpoint.paths[t] for t in numbers]
+        stream_paths(study.genotypes, y, tuning, finished, receive, **options)
 
     waiting = [t for t in range(len(study.traits)) if checkpoint.length(t) < length]
     if waiting:
@@ -97,23 +101,59 @@ def _stems(study: Study, out: str) -> list[str]:
     return stems
 
 
-def screen(given: Options, tuning: Tuning, is_path: bool) -> bool:
-    """Fit every trait and write its files. Returns whether all that was asked is certified."""
+def _open(given: Options, suffixes: tuple[str, ...] = ()) -> tuple[Study, list[list[Path]]]:
+    """The study, described to the user, and each trait's output files."""
     outputs.output_paths(given["out"], [".json"], [])
     study = read_study(given)
-    genotypes, filters = study.genotypes, filter_report(study.genotypes)
     targets = [
-        outputs.output_paths(stem, _SUFFIXES, input_files(given))
+        outputs.output_paths(stem, _SUFFIXES + suffixes, input_files(given))
         for stem in _stems(study, given["out"])
     ]
-    print(f"Kept {genotypes.shape[1]:,} variants.{describe(filters)}")
+    print(f"Kept {study.genotypes.shape[1]:,} variants.{describe(filter_report(study.genotypes))}")
     for trait in study.traits:
         kind = " It is binary, and is fitted by least squares on 0 and 1." * trait.binary
         print(
             f"{trait.name!r}: kept {trait.present.sum():,} people.{describe(trait.dropped)}{kind}",
             flush=True,
         )
+    return study, targets
 
+
+def _write(study: Study, trait: Trait, outcome: Outcome, given: Options, paths: list[Path]) -> None:
+    genotypes = study.genotypes
+    fit = replace(outcome.fit, **genotypes.labels(), covariate_names=study.covariate_names)
+    details = {
+        "input": list(map(str, genotypes.fileset.paths)),
+        "response": trait.name,
+        "options": {key: given[key] for key in SOLVER_OPTIONS},
+        "n": int(trait.present.sum()),
+        "dropped": filter_report(genotypes) | trait.dropped,
+    }
+    outputs.write_outcome(
+        paths,
+        replace(outcome, fit=fit),
+        details,
+        partial(scores.write_scores, genotypes=genotypes),
+        partial(scores.write_frequencies, genotypes=genotypes, present=trait.present),
+    )
+    for line in scores.plink_advice(fit, genotypes):
+        print(line)
+
+
+def analyse(given: Options, method: Method) -> list[Fit]:
+    """Run a method on every trait, and write its files."""
+    study, targets = _open(given, method.suffixes)
+    y, options = _arguments(study, range(len(study.traits)), given)
+    names = study.genotypes.variants.keys()
+    outcomes = method.run(study.genotypes, y, names, study.folds, **options)
+    for trait, outcome, paths in zip(study.traits, outcomes, targets, strict=True):
+        _write(study, trait, outcome, given, paths)
+    return [outcome.fit for outcome in outcomes]
+
+
+def screen(given: Options, tuning: Tuning, is_path: bool) -> bool:
+    """Fit every trait, resumably. Returns whether all that was asked is certified."""
+    study, targets = _open(given)
     folder, inputs = Path(given["out"] + ".resume"), _fingerprint(study, tuning, given)
     checkpoint = Checkpoint(folder, inputs, len(study.traits), given["restart"])
     if resumed := sum(map(checkpoint.length, range(len(study.traits)))):
@@ -131,31 +171,9 @@ def screen(given: Options, tuning: Tuning, is_path: bool) -> bool:
             count = checkpoint.length(number)
             stream = sys.stdout if why == _ENOUGH else sys.stderr
             print(f"{trait.name!r} stopped after {count} tuning values: {why}.", file=stream)
-        if found is None:
-            continue
-        found = replace(
-            found, trained=Trained(genotypes.variants), covariate_names=study.covariate_names
-        )
-        found = found if is_path else found[0]
-        details = {
-            "input": list(map(str, genotypes.fileset.paths)),
-            "response": trait.name,
-            "options": {key: given[key] for key in SOLVER_OPTIONS},
-            "n": int(trait.present.sum()),
-            "dropped": filters | trait.dropped,
-            "stopped": why,
-        }
-        with replacing(*paths) as (coefficients, record, model, frequencies):
-            scores.write_scores(coefficients, found, genotypes)
-            scores.write_frequencies(frequencies, found, genotypes, trait.present)
-            outputs.write_record(record, found, details)
-            found.save(model)
-        print(
-            found,
-            "Wrote " + ", ".join(map(str, paths)),
-            *scores.plink_advice(found, genotypes),
-            sep="\n",
-        )
+        if found is not None:
+            outcome = Outcome(found if is_path else found[0], {"stopped": why})
+            _write(study, trait, outcome, given, paths)
 
     complete = all(why == _ENOUGH for why in ended.values()) and all(checkpoint.paths)
     if complete or not any(checkpoint.paths):

@@ -40,6 +40,7 @@ class Study:
     traits: list[Trait]
     covariates: np.ndarray  # (n, q), 0 where missing
     covariate_names: tuple[str, ...]
+    folds: np.ndarray | None  # (n,), labels
 
 
 def conventions(given: Options) -> Conventions:
@@ -83,9 +84,10 @@ def read_study(given: Options) -> Study:
     covariates = np.array(list(columns.values())).reshape(-1, n).T
     complete = ~np.isnan(covariates).any(1)
 
+    fold_name = given.get("fold_name")
     names = pheno.select(split_names(given["pheno_name"]))
     if not given["pheno_name"]:
-        names = [name for name in names if name not in covar_names]
+        names = [name for name in names if name not in (*covar_names, fold_name)]
     if not names:
         raise ValueError(f"{pheno.path} has no trait to fit.")
     traits = []
@@ -105,4 +107,7 @@ def read_study(given: Options) -> Study:
 
     used = np.any([trait.present for trait in traits], 0)
     traits = [Trait(t.name, t.values[used], t.binary, t.dropped) for t in traits]
-    return Study(genotypes.subset(used), traits, covariates[used], tuple(columns))
+    folds = None if fold_name is None else pheno.categories(pheno.select([fold_name])[0])[used]
+    if folds is not None and (unlabelled := people.iid[used][folds == ""]).size:
+        raise ValueError(f"{pheno.path}, column {fold_name!r}: {unlabelled[0]!r} has no fold.")
+    return Study(genotypes.subset(used), traits, covariates[used], tuple(columns), folds)

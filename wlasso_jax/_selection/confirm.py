@@ -3,7 +3,7 @@
 import numpy as np
 import scipy
 
-from wlasso_jax._selection.evidence import noise_strata, normal_scores, rank_test, robust_t, stratified_test
+from wlasso_jax._selection.evidence import Member, noise_strata, normal_scores
 from wlasso_jax._selection.subsets import Pool, Subset
 
 # Ranks also move with the shape of the noise, so the mean must move too: by this share of the z
@@ -29,18 +29,17 @@ class Confirmation:
         centred = bool(pool.survey.ones.any())
 
         def doubt(direction: np.ndarray, pull: float) -> float:
-            partial = residual + pull * direction
-            t = robust_t(direction, partial, df)
+            member = Member(direction / root, (residual + pull * direction) / root, root**2, df)
+            t = member.robust_t()
             if t < _MEAN_SHARE * self.z:
                 return self.z - t - self.log_level
-            contrast, values = direction * root, partial / root
             if not self.strata:
-                return rank_test(contrast, values, df, centred) - self.log_level
+                return member.rank_test(centred) - self.log_level
             # A column may itself mark the strata, and then only the sandwich can judge it.
             between = sum(direction[rows].sum() ** 2 / len(rows) for rows in self.strata)
             if between * (t / self.z) ** 2 >= 0.5 and t >= self.z:
                 return 0.0
-            return stratified_test(contrast, values, df, self.strata) - self.log_level
+            return member.stratified_test(self.strata) - self.log_level
 
         return list(map(doubt, directions, np.abs(fit.pulls[at])))
 
@@ -64,13 +63,9 @@ class Confirmation:
 
     def _promise(self, subset: Subset) -> np.ndarray:
         """Each pool column's z on the scores, by the normal approximation."""
-        pool, rows = self.pool, self.pool.gram[list(subset)]
-        scores = pool.residual(subset, self._scores(subset))
-        left = pool.gram.diagonal() - np.einsum("kp,kp->p", rows, pool.refit(subset).inverse @ rows)
-        spread = np.sqrt(np.maximum(left, pool.tiny) * (scores @ scores) / (pool.df - len(subset)))
-        return np.abs(pool.columns @ scores) / np.where(
-            (left > pool.tiny) & (spread > 0), spread, np.inf
-        )
+        pool, scores = self.pool, self._scores(subset)
+        variance = np.sum(pool.residual(subset, scores) ** 2) / (pool.df - len(subset))
+        return np.sqrt(pool.gains(subset, scores) / (variance or np.inf))
 
     def _add(self, subset: Subset, tried: set[int]) -> Subset:
         """Add what passes. Each column gets one chance, so that adding and dropping must end."""

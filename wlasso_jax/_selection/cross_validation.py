@@ -9,10 +9,10 @@ from jax.typing import ArrayLike
 
 from wlasso_jax._call import Call, SolverKeywords
 from wlasso_jax._fit import grid, path, r_max
-from wlasso_jax._inputs import count
+from wlasso_jax._inputs import count, random_seed
 from wlasso_jax._plink.genotypes import Genotypes
 from wlasso_jax._result import Fit
-from wlasso_jax._selection.resampling import generator, shuffled, weights
+from wlasso_jax._selection.resampling import shuffled, weights
 
 
 @jax.tree_util.register_dataclass
@@ -58,7 +58,7 @@ def _labels(folds: Any, weight: np.ndarray, seed: int) -> np.ndarray:
         fewest = (weight > 0).sum(-1).min()
         if not 2 <= count("folds", folds) <= fewest:
             raise ValueError(f"folds is {folds}, but it must be from 2 to the {fewest} rows.")
-        ranks = shuffled(weight, generator(seed))
+        ranks = shuffled(weight, np.random.default_rng(random_seed(seed)))
         return np.where(ranks < 0, -1, ranks % folds)
     given = np.asarray(folds)
     if given.shape != (n,):

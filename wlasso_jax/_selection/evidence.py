@@ -1,5 +1,9 @@
 """Tests of one column that do not trust the noise to be Gaussian, or to have one variance."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
 import numpy as np
 import scipy
 
@@ -62,46 +66,69 @@ def log_tail(contrast: np.ndarray, scores: np.ndarray, observed: float) -> float
     else:
         cumulant, _, variance = tilted(t)
     # Chernoff's bound, which is exact at the end of the range, times the saddlepoint's factor.
-    return (
-        cumulant
-        - t * observed
-        + np.log(
-            scipy.special.erfcx(t * np.sqrt(max(variance, 0) / 2)) / 2
-            if t * t * variance > 1
-            else 1
-        )
-    )
+    spread = t * t * variance
+    factor = scipy.special.erfcx(np.sqrt(spread / 2)) / 2 if spread > 1 else 1
+    return cumulant - t * observed + np.log(factor)
 
 
-def _inflation(contrast: np.ndarray, values: np.ndarray) -> float:
-    """The sandwich standard error of contrast . values over the usual one, or 1 if that is more."""
-    leverage = contrast**2 / (contrast @ contrast)
-    squares = (values - contrast * (contrast @ values) / (contrast @ contrast)) ** 2
-    pooled = squares.mean() + 1e-3 * values.var()
-    return max(leverage @ (squares / np.maximum(1 - leverage, 1e-3)) / (pooled or 1), 1) ** 0.5
+class Member(NamedTuple):
+    """A column to test, against the model without it. Rows are not weighted."""
 
+    column: np.ndarray  # (n,): what it adds to the others, signed so that its effect is positive
+    residual: np.ndarray  # (n,), of the model without it
+    weight: np.ndarray  # (n,)
+    df: int
 
-def _score_test(contrast: np.ndarray, values: np.ndarray, scores: np.ndarray, df: int) -> float:
-    observed = contrast @ values * np.sqrt(df / len(scores)) / _inflation(contrast, values)
-    return np.log(2) + log_tail(contrast, scores, observed)
+    def unexplained(self, values: np.ndarray) -> np.ndarray:
+        contrast = self.weight * self.column
+        return values - self.column * (contrast @ values) / (contrast @ self.column)
 
+    def inflation(self, errors: np.ndarray) -> float:
+        """The sandwich standard error of the effect over the one for equal variances, or 1."""
+        contrast = self.weight * self.column
+        leverage, share = (a / a.sum() for a in (contrast * self.column, contrast**2))
+        variance = share @ (errors**2 / np.maximum(1 - leverage, 1e-3))
+        return max(variance / (np.mean(errors**2) or 1), 1) ** 0.5
 
-def rank_test(contrast: np.ndarray, residual: np.ndarray, df: int, centred: bool) -> float:
-    """The log p-value that the residual of the model without a column rises with its contrast."""
-    scores = normal_scores(residual)
-    # Ranks forget the mean, which without an intercept is evidence too.
-    spread = max(residual.std(), 1e-8 * abs(residual.mean()))
-    if not centred and not scores.any():
-        return -np.inf if contrast @ residual > 0 else 0.0
-    shifted = scores if centred else scores + residual.mean() * scores.std() / spread
-    return _score_test(contrast, shifted, scores, df)
+    def robust_t(self) -> float:
+        """The t statistic, with the larger of the usual and the sandwich error."""
+        contrast, errors = self.weight * self.column, self.unexplained(self.residual)
+        variance = contrast @ contrast * (errors @ errors) / max(self.df - 1, 1)
+        return contrast @ self.residual / max(variance, 1e-300) ** 0.5 / self.inflation(errors)
 
+    def _log_p(self, rank: Callable[[np.ndarray], np.ndarray], shift: float = 0) -> float:
+        contrast, scores = self.weight * self.column, rank(self.residual)
+        # A strong effect bends the scores, and skew distorts ranks taken after it is removed.
+        errors = self.unexplained(scores + shift), rank(self.unexplained(self.residual))
+        observed = contrast @ (scores + shift) * np.sqrt(self.df / len(scores))
+        observed /= min(map(self.inflation, errors))
+        # Permuted scores keep their length, unlike independent draws. Without ties that is the
+        # difference between a t and a normal tail, which decides the matter when rows are few.
+        share = observed**2 / (contrast @ contrast * (scores @ scores) or np.inf)
+        share = np.clip(share * len(np.unique(scores)) / len(scores), 1e-12, 0.999)
+        return np.log(2) + log_tail(contrast, scores, observed * np.sqrt(-np.log1p(-share) / share))
 
-def robust_t(direction: np.ndarray, residual: np.ndarray, df: int) -> float:
-    """The t statistic of a unit direction, with the larger of the usual and sandwich errors."""
-    pull = direction @ residual
-    noise = np.sqrt(max(residual @ residual - pull**2, 1e-300) / max(df - 1, 1))
-    return pull / noise / _inflation(direction, residual)
+    def rank_test(self, centred: bool) -> float:
+        """The log p-value that the residual's normal scores rise with the column."""
+        if centred:
+            return self._log_p(normal_scores)
+        # Ranks forget the mean, which without an intercept is evidence too.
+        mean, spread = self.residual.mean(), self.residual.std()
+        return self._log_p(normal_scores, mean / spread) if spread > 1e-8 * abs(mean) else -np.inf
+
+    def stratified_test(self, strata: list[np.ndarray]) -> float:
+        """The same within strata, each of which may have noise of its own size and shape."""
+
+        def within(change: Callable[[np.ndarray], np.ndarray], values: np.ndarray) -> np.ndarray:
+            changed = np.empty_like(values)
+            for rows in strata:
+                changed[rows] = change(values[rows])
+            return changed
+
+        column = within(lambda a: a - a.mean(), self.weight * self.column) / self.weight
+        if not column.any():
+            return 0.0
+        return self._replace(column=column)._log_p(partial(within, normal_scores))
 
 
 def noise_strata(survey: Survey, residual: np.ndarray) -> list[np.ndarray]:
@@ -130,14 +157,3 @@ def noise_strata(survey: Survey, residual: np.ndarray) -> list[np.ndarray]:
             strata.append(np.concatenate(levels[first:at]))
             first = at
     return [*strata, np.concatenate(levels[first:])]
-
-
-def stratified_test(
-    contrast: np.ndarray, residual: np.ndarray, df: int, strata: list[np.ndarray]
-) -> float:
-    """`rank_test` within strata, each of which may have noise of its own size and shape."""
-    contrast, scores = contrast.copy(), np.zeros_like(residual)
-    for rows in strata:
-        contrast[rows] -= contrast[rows].mean()
-        scores[rows] = normal_scores(residual[rows])
-    return _score_test(contrast, scores, scores, df) if contrast.any() else 0.0

@@ -1,7 +1,5 @@
 """Subsets of the rows as sample weights, on a new first batch axis, so that X is never copied."""
 
-from typing import Any
-
 import numpy as np
 
 from wlasso_jax._call import Call
@@ -20,9 +18,3 @@ def shuffled(weight: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     keys = rng.random(present.sum(-1).max())[present.cumsum(-1) - 1]
     ranks = np.argsort(np.argsort(np.where(present, keys, np.inf), -1), -1)
     return np.where(present, ranks, -1)
-
-
-def generator(seed: Any) -> np.random.Generator:
-    if not isinstance(seed, int | np.integer) or seed < 0:
-        raise ValueError(f"seed is {seed!r}, but it must be an integer, 0 or more.")
-    return np.random.default_rng(seed)

@@ -48,9 +48,10 @@ class RefitRule:
                 pool, level = Pool(Survey(chunk, row)), self.alpha / m[row]
                 search, supports = Search(pool, level), trails[row].supports
                 best = search.run(supports)
-                deeper = depth[row] < min(n[row] // 2, max(map(len, supports), default=0), m[row])
-                if deeper and 2 * len(best) > depth[row]:
-                    depth[row] = min(4 * len(best), n[row] // 2)
+                last = max(supports, key=len, default=np.zeros(0, int))
+                cut_short = depth[row] < min(n[row] // 2, len(last), m[row])
+                if cut_short and (2 * len(best) > depth[row] or search.hints_at_more(best, last)):
+                    depth[row] = min(max(4 * len(best), 3 * depth[row]), n[row] // 2)
                     continue
                 best = Confirmation(pool, level, search.most).run(best)
                 df = max(pool.df - len(best), 1)

@@ -51,7 +51,7 @@ def select(
         >>> X = rng.standard_normal((100, 1000))
         >>> found = wl.select(X, 3 * X[:, 7] - 2 * X[:, 500] + rng.standard_normal(100))
         >>> np.flatnonzero(found.support).tolist(), round(float(found.sigma), 1)
-        ([7, 500], 1.0)
+        ([7, 500], 0.9)
     """
     if method not in ("refit", "lasso"):
         raise ValueError(f"method is {method!r}, but it must be 'refit' or 'lasso'.")

@@ -10,9 +10,9 @@ from jax.typing import ArrayLike
 from wlasso_jax._batch.task import Chunk
 from wlasso_jax._call import Call, SolverKeywords
 from wlasso_jax._fit import warn_of_failures
-from wlasso_jax._inputs import count, number
+from wlasso_jax._inputs import count, number, random_seed
 from wlasso_jax._selection.paths import follow_to_size
-from wlasso_jax._selection.resampling import generator, shuffled, weights
+from wlasso_jax._selection.resampling import shuffled, weights
 from wlasso_jax._sparse import stack
 from wlasso_jax._status import Status
 
@@ -88,7 +88,7 @@ def stability_selection(
         raise ValueError(f"threshold is {threshold}, but it must be above 0.5 and at most 1.")
     if size is not None and max_false is not None:
         raise ValueError("max_false sets size, so give only one of them.")
-    weight, rng, m = weights(call), generator(seed), call.check.m
+    weight, rng, m = weights(call), np.random.default_rng(random_seed(seed)), call.check.m
     half = (weight > 0).sum(-1, keepdims=True) // 2
     if half.min() < 2:
         raise ValueError("Stability selection needs at least 4 rows of positive weight.")

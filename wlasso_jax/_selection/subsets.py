@@ -94,6 +94,14 @@ class Pool:
         columns = self.columns[list(subset)]
         return vector - self.refit(subset).inverse @ (columns @ vector) @ columns
 
+    def gains(self, subset: Subset, target: np.ndarray) -> np.ndarray:
+        """By how much each column of the pool would lower the subset's RSS for target (n,)."""
+        rows = self.gram[list(subset)]
+        left = self.gram.diagonal() - np.einsum("kp,kp->p", rows, self.refit(subset).inverse @ rows)
+        left[list(subset)] = 0
+        g = self.columns @ self.residual(subset, target)
+        return g**2 / np.where(left > self.tiny, left, np.inf)
+
     def recruit(self, subset: Subset, target: np.ndarray, charge: float, swaps: bool) -> None:
         """Scan for the columns that best explain target (n,) beside the subset, and gather them."""
         at, fit = list(subset), self.refit(subset)
@@ -119,8 +127,11 @@ class Search:
         self.charges = np.r_[0, np.log1p(scipy.special.stdtrit(df, level / 2) ** 2 / df).cumsum()]
         self._scanned: set[Subset] = set()
 
+    def _fit(self, rss: np.ndarray | float) -> np.ndarray:
+        return np.log(np.maximum(rss, self.pool.floor))
+
     def _cost(self, rss: np.ndarray | float, size: np.ndarray | int, share: float) -> np.ndarray:
-        return np.log(np.maximum(rss, self.pool.floor)) + share * self.charges[size]
+        return self._fit(rss) + share * self.charges[size]
 
     def cost(self, subset: Subset, share: float = 1) -> float:
         return float(self._cost(self.pool.refit(subset).rss, len(subset), share))
@@ -183,6 +194,17 @@ class Search:
             charge = share * np.diff(self.charges[len(subset) :][:2]).sum()
             pool.recruit(subset, pool.y, -rss * np.expm1(-charge), swaps=True)
             scans, seen = scans - 1, set()
+
+    def hints_at_more(self, best: Subset, support: np.ndarray) -> bool:
+        """Whether a support's other columns explain more than the best of pure noise would.
+
+        Many effects of one size hide each other, so that few pass until nearly all are in.
+        """
+        pool, m = self.pool, self.pool.survey.candidates.sum()
+        larger = pool.places(np.r_[support, pool.index[list(best)]])
+        extra = max(len(larger) - len(best), 1)
+        gain = (pool.df - len(larger)) * (self.cost(best, 0) - self._fit(pool.refit(larger).rss))
+        return gain > extra * (2 * np.log(m / extra) + 1)
 
     def run(self, supports: list[np.ndarray]) -> Subset:
         """The best set that can be reached from the supports along a Lasso path."""

@@ -1,0 +1,1 @@
+"""The paper's dictionaries: sets of M functions, whose values are the columns."""

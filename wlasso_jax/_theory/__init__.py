@@ -1,0 +1,1 @@
+"""The quantities of Bunea (2008), computed."""
