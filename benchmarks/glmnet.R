@@ -17,6 +17,12 @@ read_matrices <- function(name, count, rows, columns) {
 X <- read_matrices("X", shape[1], shape[2], shape[3])
 y <- read_matrices("y", 1, shape[2], shape[4])[[1]]
 r <- read_matrices("r", 1, shape[5], shape[4])[[1]]
+y <- asplit(y, 2)
+for (fold in seq_len(shape[6])) {
+  rows <- (seq_len(shape[2]) - 1) %% shape[6] != fold - 1
+  X[[fold + 1]] <- scale(X[[1]][rows, ]) * sqrt(sum(rows) / (sum(rows) - 1))
+  y[[fold + 1]] <- y[[fold + 1]][rows]
+}
 megabytes <- function(field) {
   line <- grep(field, readLines("/proc/self/status"), value = TRUE)
   as.numeric(gsub("\\D", "", line)) / 1024
@@ -24,8 +30,8 @@ megabytes <- function(field) {
 
 glmnet.control(fdev = 0, devmax = 1)
 solve_one <- function(i) {
-  design <- X[[(i - 1) %% shape[1] + 1]]
-  glmnet(design, y[, i], lambda = r[, i], thresh = tol, maxit = 1e8, standardize = FALSE)$beta
+  design <- X[[(i - 1) %% length(X) + 1]]
+  glmnet(design, c(y[[i]]), lambda = r[, i], thresh = tol, maxit = 1e8, standardize = FALSE)$beta
 }
 invisible(gc())
 cat("5", file = "/proc/self/clear_refs")

@@ -38,8 +38,9 @@ def _peer(data: Data, name: str, tol: float, mode: str) -> Callable[[], Any]:
     os.sched_setaffinity(0, CORES)
     threads = len(CORES) if mode == "threads" else 1
     solve = getattr(peers, name)
-    _solve_one = lambda i: solve(data.design(i), data.y[i], data.r[i], tol, threads)  # noqa: E731
     problems = range(len(data.y))
+    prepared = list(map(data.problem, problems))  # Copying and scaling folds is not timed.
+    _solve_one = lambda i: solve(*prepared[i], tol, threads)  # noqa: E731
     if mode == "processes":
         pool = multiprocessing.get_context("fork").Pool(len(CORES))
         return lambda: pool.map(_forked, problems)
@@ -50,8 +51,19 @@ def _ours(data: Data, tol: float, order: str) -> Callable[[], Any]:
     import wlasso_jax as wl
 
     X, y, r = (np.asarray(np.squeeze(a), order=order) for a in (data.X, data.y, data.r))
+    if data.folds:
+        labels = np.arange(len(X)) % data.folds
+        return lambda: wl.cross_validate(X, y[0], r[0], folds=labels, tol=tol)
     solve = wl.fit if r.ndim == 0 else wl.path
     return lambda: solve(X, y, r, tol=tol)
+
+
+def _coefficients(data: Data, result: Any) -> Any:
+    """Ours, on the columns that the peers are given."""
+    if not data.folds:
+        return result.coef.reshape(*data.r.shape, -1)
+    fits = [result.path, *(result.fold_paths[fold] for fold in range(data.folds))]
+    return (fit.coef * data.X[0][data.training(i)].std(0) for i, fit in enumerate(fits))
 
 
 def megabytes(field: str) -> float:
@@ -75,7 +87,7 @@ def main(folder: Path, name: str, tol: float, mode: str, calls: int) -> None:
         raise RuntimeError(f"{name} did not keep all the cores")
 
     rows = []
-    for problem, path in enumerate(result.coef.reshape(*data.r.shape, -1) if ours else result):
+    for problem, path in enumerate(_coefficients(data, result) if ours else result):
         entries = sparse.coo_array(path)
         rows.append(np.c_[np.full(entries.nnz, problem), entries.row, entries.col, entries.data])
     np.concatenate(rows).tofile(folder / "nonzeros")

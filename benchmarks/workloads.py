@@ -19,6 +19,7 @@ class Workload:
     goal: float
     responses: int = 1
     designs: int = 1
+    folds: int = 0
     favourite: str = "adelie"  # The peer to time first, which sets the others' time limit.
 
     def scaled(self, factor: float) -> "Workload":
@@ -36,34 +37,51 @@ WORKLOADS = {
     "single": Workload(1_000, 400_000, 0.5, 30, 1, 0.2, goal=2),
     "responses": Workload(1_000, 20_000, 0.5, 20, 20, 0.15, goal=10, responses=64),
     "replicates": Workload(200, 2_000, 0.5, 10, 20, 0.15, goal=2, designs=256, favourite="celer"),
+    "cv": Workload(1_000, 50_000, 0.5, 50, 100, 0.05, goal=5, folds=10),
 }
 
 
 @dataclass(frozen=True)
 class Data:
-    """X (designs, n, M), y (problems, n) and r (problems, L). X and y are centred."""
+    """X (designs, n, M), y (problems, n) and r (problems, L). X and y are centred.
+
+    With folds, problem 0 has all rows, and problem f leaves out rows f - 1, f - 1 + folds and so on.
+    """
 
     X: np.ndarray
     y: np.ndarray
     r: np.ndarray
 
-    def design(self, problem: int) -> np.ndarray:
-        return self.X[problem % len(self.X)]
+    folds: int = 0
+
+    def training(self, problem: int) -> np.ndarray:
+        return np.arange(self.y.shape[1]) % self.folds != problem - 1
+
+    def problem(self, number: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """X, y and r, with a fold's columns centred and scaled on its own rows."""
+        X, y = self.X[number % len(self.X)], self.y[number]
+        if self.folds:
+            rows = self.training(number)
+            X, y = np.asfortranarray(X[rows]), y[rows] - y[rows].mean()
+            X -= X.mean(0)
+            X /= X.std(0)
+        return X, y, self.r[number]
 
     def save(self, folder: Path) -> None:
         """Write raw column-major matrices, which both NumPy and R read."""
         self.X.swapaxes(1, 2).tofile(folder / "X")
         self.y.tofile(folder / "y")
         self.r.tofile(folder / "r")
-        np.savetxt(folder / "shape", [*self.X.shape, *self.r.shape], fmt="%d")
+        np.savetxt(folder / "shape", [*self.X.shape, *self.r.shape, self.folds], fmt="%d")
 
     @classmethod
     def load(cls, folder: Path) -> "Data":
-        designs, n, m, problems, n_r = np.loadtxt(folder / "shape", dtype=int)
+        designs, n, m, problems, n_r, folds = np.loadtxt(folder / "shape", dtype=int)
         return cls(
             np.fromfile(folder / "X").reshape(designs, m, n).swapaxes(1, 2),
             np.fromfile(folder / "y").reshape(problems, n),
             np.fromfile(folder / "r").reshape(problems, n_r),
+            int(folds),
         )
 
 
@@ -84,14 +102,15 @@ def generate(work: Workload, seed: int) -> Data:
             y -= y.mean()
             responses.append(y)
             grids.append(ratios * np.abs(design @ y).max() / work.n)
-    return Data(columns.swapaxes(1, 2), np.array(responses), np.array(grids))
+    y, r = (np.array(rows * (1 + work.folds)) for rows in (responses, grids))
+    return Data(columns.swapaxes(1, 2), y, r, work.folds)
 
 
 def violation(data: Data, nonzeros: np.ndarray) -> float:
     """The worst relative KKT violation, given rows of (problem, grid index, column, value)."""
     worst = []
-    for problem, (y, r) in enumerate(zip(data.y, data.r, strict=True)):
-        X = data.design(problem)
+    for problem in range(len(data.y)):
+        X, y, r = data.problem(problem)
         _, step, column, value = nonzeros[nonzeros[:, 0] == problem].T
         coef = np.zeros((len(r), X.shape[1]))
         coef[step.astype(int), column.astype(int)] = value

@@ -28,6 +28,7 @@ class CrossValidation:
         r_1se: The largest whose loss is within one standard error of that.
         fit: The fit on all rows at `r_min`.
         path: The fit on all rows at every r.
+        fold_paths: The fit on each fold's training rows, (..., folds, L).
         labels: Each row's fold from 0, (..., n), or -1 for a row of weight 0.
     """
 
@@ -38,6 +39,7 @@ class CrossValidation:
     r_1se: Any
     fit: Fit
     path: Fit
+    fold_paths: Fit
     labels: Any
 
     @property
@@ -142,6 +144,7 @@ def cross_validate(
     r_1se = np.fmax.reduce(np.where(loss <= limit, whole.r, np.nan), -1)
     fit = replace(whole[*np.indices(best.shape[:-1], sparse=True), best[..., 0]], is_path=False)
     fold_loss = np.where(share > 0, losses, np.nan)
+    fold_paths = jax.tree.map(lambda a: np.moveaxis(a[1:], 0, len(fit.shape)), fits)
     labels = np.broadcast_to(labels, (*fit.shape, call.check.n))
     r_min = np.where(np.isnan(r_1se), np.nan, fit.r)
-    return call.deliver(CrossValidation(loss, se, fold_loss, r_min, r_1se, fit, whole, labels))
+    return call.deliver(CrossValidation(loss, se, fold_loss, r_min, r_1se, fit, whole, fold_paths, labels))
