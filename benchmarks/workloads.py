@@ -45,7 +45,7 @@ WORKLOADS = {
 class Data:
     """X (designs, n, M), y (problems, n) and r (problems, L). X and y are centred.
 
-    With folds, problem 0 has all rows, and problem f leaves out rows f - 1, f - 1 + folds and so on.
+    With folds, problem 0 has all rows, and problem f lacks rows f - 1, f - 1 + folds and so on.
     """
 
     X: np.ndarray

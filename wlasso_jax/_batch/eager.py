@@ -19,7 +19,7 @@ from wlasso_jax._designs import Dense, Design, Source, as_design, free_memory, m
 from wlasso_jax._inputs import reject_matrix
 from wlasso_jax._jax import cores, ordinary
 from wlasso_jax._progress import Report
-from wlasso_jax._solver.plan import Plan
+from wlasso_jax._solver.plan import PACKED_DOUBT, Plan
 from wlasso_jax._solver.problem import prepare
 from wlasso_jax._sparse import stack
 from wlasso_jax._status import Status
@@ -60,10 +60,10 @@ def _attempts(operands: Operands, dtype: np.dtype) -> list[tuple[np.dtype, bool]
 
 
 def _within(
-    plan: Plan, shape: tuple[int, ...], operands: Operands, memory: int, dtype: np.dtype
+    plan: Plan, shape: tuple[int, ...], layout: Layout, memory: int, dtype: np.dtype
 ) -> Plan:
     """The plan, with its working set limited to what `memory` bytes can hold."""
-    _, problems, length = Layout(operands, shape[:-2]).counts
+    _, problems, length = layout.counts
     size = plan.affordable(shape[-2], shape[-1], problems, length, memory // dtype.itemsize)
     if size == 0:
         raise ValueError(f"A memory budget of {memory / 2**20:,.1f} MB cannot hold one problem.")
@@ -84,10 +84,13 @@ class EagerCall:
         device: Any,
         memory: int | None,
     ) -> None:
+        layout = Layout(operands, shape[:-2])
         if isinstance(X, Source) and X.screens:
-            plan, memory = replace(plan, screens=True), memory or free_memory(device)
+            plan, memory = replace(plan, doubt=PACKED_DOUBT), memory or free_memory(device)
+        elif dtype == np.float64:
+            plan = plan.for_dense(shape[-2], shape[-1], layout.counts)
         if memory is not None:
-            plan = _within(plan, shape, operands, memory, dtype)
+            plan = _within(plan, shape, layout, memory, dtype)
         self.task, self.X, self.plan, self.device = task, X, plan, device
         # Small kernels leave cores idle, so chunks run side by side. Copying a stack adds a thread.
         self.threads = cores() + (X.ndim > 2) if plan.on_cpu and memory is None else 1

@@ -1,6 +1,6 @@
 """Ways of storing X behind one interface. Nothing here knows of the Lasso."""
 
-from wlasso_jax._designs.base import Block, Design, Moments, RoughBlock, Source, compiled
+from wlasso_jax._designs.base import Block, Design, Moments, Source, compiled
 from wlasso_jax._designs.dense import Dense
 from wlasso_jax._designs.host import as_design
 from wlasso_jax._designs.memory import free_memory, memory_budget
@@ -10,7 +10,6 @@ __all__ = [
     "Dense",
     "Design",
     "Moments",
-    "RoughBlock",
     "Source",
     "as_design",
     "compiled",

@@ -38,12 +38,11 @@ class Block(Protocol):
         The vectors sum to 0 wherever mean (B, m) is not 0, so a block may subtract it or not.
         """
 
+    def estimate(self, encoded: Any, fill: Any) -> tuple[Array, Any]:
+        """For one matrix: products (T, m) of encoded `Digits` with every column, not centred.
 
-class RoughBlock(Block, Protocol):
-    """A block of a design that is screened."""
-
-    def estimate(self, encoded: Any, mean: Array, fill: Array) -> tuple[Array, Array]:
-        """A quicker `multiply`, and the values (m,) that it used in place of `fill`."""
+        It may round `fill` to values (m,) that all problems share, and returns those too.
+        """
 
 
 class Design(Protocol):
@@ -61,10 +60,7 @@ class Design(Protocol):
         """Whether `columns` may hold NaN, to be replaced by the moments' `fill`."""
 
     def encode(self, vectors: Any) -> Any:
-        """Vectors (B, W, n) in the form that the blocks multiply.
-
-        A design that a `Plan` screens also takes them as `Digits`.
-        """
+        """Vectors (B, W, n), or one group of `Digits`, in the form that the blocks multiply."""
 
     def fold(self, step: Callable[[T, Block, Any], T], carry: T) -> T:
         """Apply `step(carry, block, first column)` to blocks, which may overlap."""
@@ -77,7 +73,7 @@ class Design(Protocol):
 class Source(Protocol):
     """An X that is not an array, and makes its own designs."""
 
-    screens: bool  # Whether its blocks are RoughBlocks.
+    screens: bool  # Whether a scan in full precision is so slow that it should always be screened.
 
     def labels(self) -> dict[str, Any]:
         """The fields with which a Fit identifies the columns."""

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from wlasso_jax._designs.base import Block, Moments
+from wlasso_jax._designs.digits import Digits
 from wlasso_jax._jax import einsum, inner
 
 T = TypeVar("T")
@@ -59,6 +60,9 @@ class Resident(ABC):
     def multiply(self, encoded: Array, mean: Array, fill: Array | None) -> Array:
         batch, window, n = encoded.shape
         return self.products(encoded.reshape(self.shape[0], -1, n)).reshape(batch, window, -1)
+
+    def estimate(self, encoded: Digits, fill: None) -> tuple[Array, None]:
+        return self.products(encoded.digits.astype(encoded.mix.dtype))[0], None
 
     def columns(self, index: Array) -> Array:
         return self.gather(index, 2)

@@ -17,6 +17,11 @@ class Digits(NamedTuple):
     mix: Any  # (G, W, T)
 
 
+def mixed(mix: Array, totals: Array, products: Array, mean: Array) -> Array:
+    """Products (W, m) with centred columns, from those (T, m) of digits that sum to totals (T,)."""
+    return einsum("wt,tm->wm", mix, products - totals[:, None] * mean)
+
+
 def _peel(rest: Array, direction: Array) -> tuple[Array, tuple[Array, Array]]:
     """Round direction (G, n) to int8, and project that digit out of rest (G, W, n)."""
     size = jnp.abs(direction).max(-1, keepdims=True)

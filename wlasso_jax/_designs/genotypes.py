@@ -126,7 +126,7 @@ class Packed:
         # Centring here keeps the digits' error from being multiplied by the mean.
         return observed + fill[:, None] * missing - mean[:, None] * total
 
-    def estimate(self, encoded: Any, mean: Array, fill: Array) -> tuple[Array, Array]:
+    def estimate(self, encoded: Any, fill: Array) -> tuple[Array, Array]:
         """Half the products: one int8 matrix holds both the counts and the rounded fill."""
         step = min(127, _INT32_SAMPLES // len(self.rows))
         level = jnp.round(step * (fill.mean(0) - 1))
@@ -138,10 +138,9 @@ class Packed:
 
             return [list(map(value, _unpack(codes)))]
 
-        (quarters, mix), totals = encoded
-        sums = (*self._products(planes, quarters, level.astype(jnp.int8)), totals.reshape(1, -1))
-        scaled, total = (_mixed(mix, a).reshape(len(mean), -1, len(a)) for a in sums)
-        return scaled / step + (1 - mean[:, None]) * total, 1 + level / step
+        (quarters, _), totals = encoded
+        (scaled,) = self._products(planes, quarters, level.astype(jnp.int8)).astype(fill.dtype)
+        return (scaled / step + totals.ravel()).T, 1 + level / step
 
     def shares(self, weights: Array) -> Array:
         """The weight (4, V, m) on 0, 1 and 2 copies and on missing calls. An empty class has 0."""

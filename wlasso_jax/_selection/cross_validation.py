@@ -147,4 +147,6 @@ def cross_validate(
     fold_paths = jax.tree.map(lambda a: np.moveaxis(a[1:], 0, len(fit.shape)), fits)
     labels = np.broadcast_to(labels, (*fit.shape, call.check.n))
     r_min = np.where(np.isnan(r_1se), np.nan, fit.r)
-    return call.deliver(CrossValidation(loss, se, fold_loss, r_min, r_1se, fit, whole, fold_paths, labels))
+    return call.deliver(
+        CrossValidation(loss, se, fold_loss, r_min, r_1se, fit, whole, fold_paths, labels)
+    )

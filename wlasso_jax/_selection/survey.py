@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from wlasso_jax._batch.task import Chunk
 from wlasso_jax._designs import compiled
-from wlasso_jax._designs.digits import rounded
+from wlasso_jax._designs.digits import mixed, rounded
 from wlasso_jax._jax import einsum, rows_of
 from wlasso_jax._solver.problem import Problem, raw_columns, standardised
 
@@ -21,7 +21,7 @@ _gather = compiled()(raw_columns)
 _standardised = jax.jit(standardised)
 
 
-@partial(jax.jit, static_argnames=("measure", "rough"), donate_argnames="total")
+@partial(jax.jit, static_argnames="measure", donate_argnames="total")
 def _measure_block(
     total: Array,
     block: Any,
@@ -30,12 +30,14 @@ def _measure_block(
     problem: Problem,
     extra: tuple[Array, ...],
     measure: Callable[..., Array],
-    rough: bool,
+    mixing: tuple[Array, Array] | None,
 ) -> Array:
     part = problem.in_block(first, block.shape[2])
-    given = encoded, part.mean, part.fill
-    products = block.estimate(*given)[0] if rough else block.multiply(*given)
-    found = measure(products[0] * part.inverse_scale, *extra)
+    if mixing is None:
+        products = block.multiply(encoded, part.mean, part.fill)[0]
+    else:
+        products = mixed(*mixing, block.estimate(encoded, part.fill)[0], part.mean[0])
+    found = measure(products * part.inverse_scale, *extra)
     return lax.dynamic_update_slice_in_dim(total, found.astype(total.dtype), first, 0)
 
 
@@ -101,9 +103,11 @@ class Survey:
         """One number for each column, from its products with vectors that are centred like it."""
         spread = np.zeros((1, len(vectors), self.design.shape[1]), self.problem.y.dtype)
         spread[0][:, self.rows] = vectors * self.root
-        encoded = self.design.encode(rounded(spread, 1) if self.rough else spread)
+        digits = rounded(spread, 1) if self.rough else None
+        encoded = self.design.encode(digits or spread)
+        mixing = digits and (jnp.diag(digits.mix.ravel()), digits.digits.sum((1, 2), spread.dtype))
         extra = tuple(np.asarray(a, spread.dtype) for a in extra)
-        step = partial(_measure_block, problem=self.problem, measure=measure, rough=self.rough)
+        step = partial(_measure_block, problem=self.problem, measure=measure, mixing=mixing)
         step = partial(step, encoded=encoded, extra=extra)
         return np.array(self.design.fold(step, jnp.zeros(self.m, jnp.float32)))
 

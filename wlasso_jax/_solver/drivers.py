@@ -201,5 +201,5 @@ def drive(
     # A screened working set costs as much as a scan, so each problem gets just the one it needs.
     width = 1 if apart else batch
     teams = [team(slice(first, first + width)) for first in range(0, batch, width)]
-    screen = Screen(design, path.problem, score) if plan.screens else None
+    screen = Screen(design, path.problem, score, plan.doubt) if plan.screens else None
     return _drive_eagerly(design, teams, screen, solution, plan, watch, sink)

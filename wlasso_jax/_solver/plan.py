@@ -1,7 +1,7 @@
 """Sizes that decide speed and memory, but never the answer."""
 
 from bisect import bisect_right
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 # Every size is compiled separately, so there are few. Large ones are closer, since work is K^2.
 _RUNGS = (32, 128, 256, 512, 1024, 1536, 2048, 3072, 4096)
@@ -12,7 +12,10 @@ _CPU_SCAN_ELEMENTS = 2**21
 _CPU_DESIGN_ELEMENTS = 6_600_000
 _CPU_CACHE_ELEMENTS = 2**16
 _CPU_SHARING = 16
-_SCREENED_WINDOW = 25
+_PACKED_WINDOW, _DENSE_WINDOW = 25, 17
+# One more digit costs as much as checking about 400 variants, or 60 dense columns, of 100,000.
+PACKED_DOUBT = 0.15
+_DENSE_DOUBT = 0.05
 # Columns are stored in pieces of at least this size. Smaller ones cost more than they save.
 SLAB_ELEMENTS = 6_000_000
 
@@ -24,8 +27,19 @@ class Plan:
     traced: bool
     on_cpu: bool
     max_active: int | None
-    screens: bool = False  # Whether scans are rough, which makes a wider window nearly free.
+    doubt: float = 0  # The error, over r, to allow in a rough scan. 0 keeps every scan exact.
     one_design: bool = False  # Whether a chunk must hold only one.
+
+    @property
+    def screens(self) -> bool:
+        """Rough scans make a wider window nearly free."""
+        return self.doubt > 0
+
+    def for_dense(self, n: int, m: int, counts: tuple[int, ...]) -> "Plan":
+        """Screened, if several long paths on one large matrix would be bound by arithmetic."""
+        designs, problems, length = counts
+        heavy = problems >= 4 and length > 2 * _DENSE_WINDOW and n >= 500 and n * m >= 10**7
+        return replace(self, doubt=_DENSE_DOUBT) if self.on_cpu and designs == 1 and heavy else self
 
     def capacity(self, n: int, m: int) -> int:
         """The largest working set."""
@@ -51,12 +65,14 @@ class Plan:
         """Tuning values in each round, out of `length`, when `sharing` problems share each scan."""
         # XLA's CPU kernel multiplies five rows at a time.
         widest = max(5, 15 // sharing) if self.on_cpu else 32
-        return min(length, _SCREENED_WINDOW if self.screens else widest)
+        if self.screens:
+            widest = _PACKED_WINDOW if self.doubt == PACKED_DOUBT else _DENSE_WINDOW
+        return min(length, widest)
 
     def _elements(self, n: int, m: int, problems: int, length: int, size: int) -> int:
         """One problem's memory, with a working set of `size` that has just been copied to grow."""
         window = self.window(length, problems)
-        products = 0 if self.screens and self.on_cpu else 2 * window  # Blocks need next to none.
+        products = 4 if self.screens else 2 * window
         columns = size * n + min(size * n, SLAB_ELEMENTS)
         return (products + 10) * m + 8 * window * n + columns + size * (4 * size + 2 * length)
 

@@ -1,4 +1,4 @@
-"""Scans in two stages, for designs whose time grows with the precision of the residuals.
+"""Scans in two stages, in which a few int8 vectors stand in for each window of residuals.
 
 One rough pass, shared by all problems, estimates every g_j. By Cauchy-Schwarz a unit column's
 product is off by at most the norm of what the rough residual lost. The few columns that this
@@ -13,16 +13,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from wlasso_jax._designs import Design, RoughBlock
-from wlasso_jax._designs.digits import Digits, sketch
+from wlasso_jax._designs import Block, Design
+from wlasso_jax._designs.digits import Digits, mixed, sketch
 from wlasso_jax._jax import largest, put, side_by_side
 from wlasso_jax._solver.problem import Problem
 from wlasso_jax._solver.scan import Peak, Probe, Scan, no_scan, scan_columns
 
-# The error to allow, over r, when many columns are near the threshold.
-_DOUBT = 0.15
-# Further from it, the error may put this share of the columns in doubt.
-_DOUBTED_SHARE = 0.005
+# Where r is far above most columns, the error may exceed the plan's `doubt`. It then puts about
+# this multiple of `doubt`, as a share of the columns, in doubt.
+_DOUBTED_SHARE = 0.03
 # The usual error is far below its bound. An estimate over the threshold by this share of the
 # bound is believed.
 _LIKELY = 0.05
@@ -54,7 +53,7 @@ class _Estimate(NamedTuple):
 class _Window(NamedTuple):
     """For each lane, (B, W)."""
 
-    r: Array
+    per_r: Array
     error: Array  # A bound on the error that the rough residual gives each g_j.
     norm: Array  # A bound on the rough residual's norm.
 
@@ -63,25 +62,14 @@ def _leverage(penalty: Array) -> Array:
     return jnp.where(penalty > 0, 1 / penalty, 0)
 
 
-@partial(jax.jit, donate_argnames="found")
-def _estimate_block(
-    found: _Estimate, block: RoughBlock, first: Any, encoded: Any, problem: Problem, window: _Window
-) -> _Estimate:
-    problem = problem.in_block(first, block.shape[2])
-    assert problem.fill is not None
-    assert problem.missing is not None
-    products, used = block.estimate(encoded, problem.mean, problem.fill)
-    # How far each unit column moves when its missing entries are filled with other values.
-    moved = jnp.abs(problem.fill - used) * jnp.sqrt(problem.missing) * problem.inverse_scale
-    leverage = _leverage(problem.penalty)
+def _judge(g: Array, moved: Array, leverage: Array, window: _Window) -> _Estimate:
+    """For one problem, whose estimates are g (W, m)."""
 
     def ratios(share: float) -> list[Array]:
         """|g| plus a share of its error bound, over the threshold, in each lane."""
         return [
-            (jnp.abs(g) * problem.inverse_scale + share * (error + moved * norm)) * leverage / r
-            for g, r, error, norm in zip(
-                products.swapaxes(0, 1), *(a.T[..., None] for a in window), strict=True
-            )
+            (jnp.abs(g[w]) + share * (error + moved * norm)) * leverage * per_r
+            for w, (per_r, error, norm) in enumerate(zip(*window, strict=True))
         ]
 
     def first_over(ratios: list[Array]) -> Array:
@@ -89,9 +77,34 @@ def _estimate_block(
         return reduce(jnp.minimum, lanes).astype(jnp.int8)
 
     score, bound = (reduce(jnp.maximum, ratios(share)) for share in (0, 1))
-    part = _Estimate(score, bound, first_over(ratios(1)), first_over(ratios(-_LIKELY)))
+    return _Estimate(score, bound, first_over(ratios(1)), first_over(ratios(-_LIKELY)))
+
+
+@partial(jax.jit, donate_argnames="found")
+def _estimate_block(
+    found: _Estimate,
+    block: Block,
+    first: Any,
+    encoded: Any,
+    problem: Problem,
+    mixing: tuple[Array, Array],
+    window: _Window,
+) -> _Estimate:
+    (mix, totals), problem = mixing, problem.in_block(first, block.shape[2])
+    products, used = block.estimate(encoded, problem.fill)
+    # How far each unit column moves when its missing entries are filled with other values.
+    moved = 0 * problem.inverse_scale
+    if problem.missing is not None:
+        moved = jnp.abs(problem.fill - used) * jnp.sqrt(problem.missing) * problem.inverse_scale
+
+    def one(own: tuple[Any, ...]) -> _Estimate:
+        mix, mean, inverse_scale, *rest = own
+        return _judge(mixed(mix, totals, products, mean) * inverse_scale, *rest)
+
+    # One problem at a time stays in cache.
+    each = mix, problem.mean, problem.inverse_scale, moved, _leverage(problem.penalty), window
     update = partial(lax.dynamic_update_slice_in_dim, start_index=first, axis=1)
-    return jax.tree.map(update, found, part)
+    return jax.tree.map(update, found, lax.map(one, each))
 
 
 @jax.jit
@@ -100,7 +113,7 @@ def _sketch(problem: Problem, probe: Probe, row: Any, allowed: Array) -> tuple[A
     metric = jnp.where(root > 0, 1 / root, 0)
     digits, mix, count, lost = sketch(residual * root, metric, allowed, len(residual) + 3)
     norm = jnp.linalg.norm(residual, axis=-1) + lost
-    return digits, mix, count, jnp.stack([probe.r[row], probe.noise[row] + lost, norm])
+    return digits, mix, count, jnp.stack([1 / probe.r[row], probe.noise[row] + lost, norm])
 
 
 def _estimate(
@@ -119,12 +132,14 @@ def _estimate(
             mixes[-1][first + row] = mix[:, :count]
     used = sum(map(len, digits))
     spare = next((width for width in _WIDTHS if width >= used), used + -used % _WIDTHS[-1]) - used
-    joined = Digits(
-        np.concatenate([*digits, np.zeros((spare, n), np.int8)])[None],
-        np.dstack([*mixes, np.zeros((batch, lanes, spare), dtype)]).reshape(1, batch * lanes, -1),
-    )
+    joined = np.concatenate([*digits, np.zeros((spare, n), np.int8)])
+    mix = np.dstack([*mixes, np.zeros((batch, lanes, spare), dtype)])
     step = partial(
-        _estimate_block, encoded=design.encode(joined), problem=problem, window=_Window(*window)
+        _estimate_block,
+        encoded=design.encode(Digits(joined[None], mix.reshape(1, batch * lanes, -1))),
+        problem=problem,
+        mixing=(mix, joined.sum(-1, dtype=dtype)),
+        window=_Window(*window),
     )
     kinds = (dtype, dtype, np.int8, np.int8)
     return design.fold(step, _Estimate(*(jnp.zeros_like(problem.penalty, kind) for kind in kinds)))
@@ -151,21 +166,23 @@ def _triage(
 class Screen:
     """Successive scans of one batch. The peaks are exact only where they exceed r."""
 
-    def __init__(self, design: Design, problem: Problem, score: Array) -> None:
+    def __init__(self, design: Design, problem: Problem, score: Array, doubt: float) -> None:
         """score (B, M) is from a scan at r = 1."""
-        self.design, self.problem = design, problem
+        self.design, self.problem, self.doubt = design, problem, doubt
         self.bulk = self._bulk(score, 1)
 
-    @staticmethod
-    def _bulk(score: Array, r: Any) -> np.ndarray:
+    def _bulk(self, score: Array, r: Any) -> np.ndarray:
         """The r (b, 1) that nearly all columns stay below."""
         sample = np.asarray(score)[:, :: 1 + score.shape[1] // 10_000]
-        return np.quantile(sample, 1 - _DOUBTED_SHARE, 1, method="higher", keepdims=True) * r
+        return (
+            np.quantile(sample, 1 - self.doubt * _DOUBTED_SHARE, 1, method="higher", keepdims=True)
+            * r
+        )
 
     def __call__(self, requests: list[Request]) -> list[Scan]:
         def with_allowance(rows: slice, problem: Problem, probe: Probe) -> Any:
             r = np.asarray(probe.r)
-            return rows.start, problem, probe, np.fmax(_DOUBT * r, r - self.bulk[rows])
+            return rows.start, problem, probe, np.fmax(self.doubt * r, r - self.bulk[rows])
 
         found = _estimate(self.design, self.problem, [with_allowance(*q[:3]) for q in requests])
         return side_by_side(partial(self._check, found), requests)

@@ -74,7 +74,7 @@ def _with_free_columns(
     exact = limits._replace(aim=jnp.minimum(limits.aim, _eps(problem) ** 0.7))
     path = Path(problem, jnp.full_like(null.solution.kkt, jnp.inf), exact)
     done = (~problem.valid | ~(problem.penalty == 0).any(-1)).astype(jnp.int32)
-    plan = replace(plan, screens=False)  # r_max is the peak, which a screen leaves out.
+    plan = replace(plan, doubt=0)  # r_max is the peak, which a screen leaves out.
     solution = drive(
         design, path, null.solution, done, null.score, None, plan, precision_only(watch)
     )
