@@ -1,5 +1,7 @@
 """`check_kkt` and `witness`."""
 
+import re
+
 import jax
 import numpy as np
 import pytest
@@ -116,3 +118,15 @@ def test_witness_fails_with_an_unpenalised_column_outside():
     factor = np.r_[0, np.ones(M - 1)]
     witness = wl.witness(X, y, [[1], [0]], 100, penalty_factor=factor)
     assert witness.holds.tolist() == [False, True]
+
+
+def test_no_factorisation_is_batched_on_the_cpu():
+    """Batched LAPACK calls from several threads can deadlock XLA's thread pool."""
+    designs, responses, covariates = np.ones((3, 40, 90)), np.ones((3, 40)), np.ones((3, 40, 2))
+
+    def test(X, y, z):
+        return wl.witness(X, y, [1, 2], 0.5, covariates=z)
+
+    text = jax.jit(test).lower(designs, responses, covariates).as_text()
+    calls = re.findall(r'@lapack_\w+\(.*num_batch_dims = "(\d)"', text)
+    assert set(calls) == {"0"}

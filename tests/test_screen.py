@@ -274,3 +274,8 @@ def test_select_and_cv_on_several_traits(study):
     expected = wl.cross_validate(genotypes, **given, r=[0.5, 0.2], folds=SHEET.site)
     np.testing.assert_allclose(pd.read_csv("c.b.cv.tsv", sep="\t").LOSS, expected.loss[1])
     assert_trait_solved("c.b", "b")
+
+
+def test_two_spellings_of_a_category_are_refused(study):
+    SHEET.assign(site=["North", *SHEET.site[1:]]).to_csv("s.txt", index=False)
+    assert "both 'North' and 'north'" in study(PATH + " --covar-name site", 2)

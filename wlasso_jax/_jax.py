@@ -75,6 +75,17 @@ def repeat(count: Array, body: Callable[[Any, T], T], carry: T) -> T:
     return carry
 
 
+def each_matrix(function: Callable[[Array], T], matrices: Array) -> T:
+    """`vmap` for a factorisation, which on the CPU must see one matrix at a time.
+
+    A batched LAPACK call there waits on the thread pool that it runs in, so that a few of them at
+    once can wait forever.
+    """
+    if jax.default_backend() == "cpu":
+        return lax.map(function, matrices)
+    return jax.vmap(function)(matrices)
+
+
 def inner(few: Array, many: Array) -> Array:
     """Inner products of the rows of few (B, w, n) and many (B, k, n): (B, w, k).
 

@@ -1,5 +1,6 @@
 """Traits and covariates from people's own files, in the order of a fileset's people."""
 
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
@@ -120,7 +121,14 @@ class Columns:
                     f"{self.path}, column {name!r} has {len(levels):,} categories, too many for a "
                     "covariate. Name the ones to use in --covar-name."
                 )
+            spellings: dict[str, str] = {}
             for level in levels:
+                plain = unicodedata.normalize("NFKC", level).casefold().rstrip(".")
+                if spellings.setdefault(plain, level) != level:
+                    raise ValueError(
+                        f"{self.path}, column {name!r} has both {spellings[plain]!r} and "
+                        f"{level!r}. Spell them alike, or rename one if they really differ."
+                    )
                 columns[f"{name}={level}"] = np.where(values == "", np.nan, values == level)
         return columns
 

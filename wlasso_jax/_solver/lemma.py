@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from wlasso_jax._designs import Dense, Design, compiled
-from wlasso_jax._jax import einsum, nan_to_inf, positions, take
+from wlasso_jax._jax import each_matrix, einsum, nan_to_inf, positions, take
 from wlasso_jax._solver.certificate import defect, residual, to_standard
 from wlasso_jax._solver.problem import Problem, imputed, raw_columns, thresholds, transform
 from wlasso_jax._solver.scan import Probe, scan
@@ -27,6 +27,11 @@ class Candidates(NamedTuple):
     whitener: Array | None  # (B, k, k): the inverse Cholesky factor of their Gram matrix
 
 
+def _inverse_factor(gram: Array) -> Array:
+    eye = jnp.eye(len(gram), dtype=gram.dtype)
+    return lax.linalg.triangular_solve(jnp.linalg.cholesky(gram), eye, left_side=True, lower=True)
+
+
 @jax.jit
 def _narrow(problem: Problem, index: Array, raw: Array) -> Candidates:
     columns, loadings = transform(problem, index, raw)
@@ -34,14 +39,11 @@ def _narrow(problem: Problem, index: Array, raw: Array) -> Candidates:
     whitener = None
     if index.shape[1] <= 2 * raw.shape[2] + 32:  # Any wider set has a singular Gram matrix.
         live = jnp.isfinite(narrow.penalty)
-        eye = jnp.broadcast_to(jnp.eye(live.shape[1], dtype=raw.dtype), live.shape + live.shape[1:])
+        eye = jnp.eye(live.shape[1], dtype=raw.dtype)
         gram = jnp.where(
             live[:, None] & live[..., None], einsum("bkn,bjn->bkj", columns, columns), eye
         )
-        factor = jnp.linalg.cholesky(gram)
-        whitener = (
-            lax.linalg.triangular_solve(factor, eye, left_side=True, lower=True) * live[:, None]
-        )
+        whitener = each_matrix(_inverse_factor, gram) * live[:, None]
     return Candidates(
         index,
         Dense(imputed(problem, index, raw), transposed=True),

@@ -18,7 +18,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from wlasso_jax._designs import Block, Design, Moments, compiled
-from wlasso_jax._jax import einsum, largest, positions, repeat, take
+from wlasso_jax._jax import each_matrix, einsum, largest, positions, repeat, take
 
 T = TypeVar("T")
 
@@ -124,7 +124,7 @@ def _nuisance(model: Model, weight: Array) -> Nuisance:
     covariates = jnp.nan_to_num(model.covariates.swapaxes(1, 2), posinf=0, neginf=0)
     covariates, mean, scale = _standardise(covariates, weight, model.intercept)
     columns = jnp.concatenate([ones, covariates], 1)
-    left, singular, right = jnp.linalg.svd(columns, full_matrices=False)
+    left, singular, right = each_matrix(partial(jnp.linalg.svd, full_matrices=False), columns)
     kept = singular > float(jnp.finfo(weight.dtype).eps) ** (2 / 3)
     from_basis = left * jnp.where(kept, 1 / singular, 0)[:, None]
     return Nuisance(columns, right * kept[..., None], from_basis, mean, _reciprocal(scale))
