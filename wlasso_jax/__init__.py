@@ -3,6 +3,7 @@
 from wlasso_jax import dictionaries, scenarios, theory
 from wlasso_jax._check import KKTCheck, check_kkt
 from wlasso_jax._fit import fit, path, r_max
+from wlasso_jax._learn import Learned, learn_penalty_factors
 from wlasso_jax._plink.genotypes import Genotypes
 from wlasso_jax._plink.read import read_plink
 from wlasso_jax._result import Fit, load
@@ -23,6 +24,7 @@ __all__ = [
     "Fit",
     "Genotypes",
     "KKTCheck",
+    "Learned",
     "Selection",
     "Simulation",
     "Stability",
@@ -32,6 +34,7 @@ __all__ = [
     "cross_validate",
     "dictionaries",
     "fit",
+    "learn_penalty_factors",
     "load",
     "path",
     "r_max",

@@ -1,6 +1,6 @@
 """What every public function does with its arguments before and after its own task."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypedDict
 
 import jax
@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from wlasso_jax._batch.eager import EagerCall
 from wlasso_jax._batch.layout import Operands
 from wlasso_jax._batch.task import Chunk, Task
-from wlasso_jax._batch.traced import run_traced
+from wlasso_jax._batch.traced import run_traced, traced_design
 from wlasso_jax._designs import Source
 from wlasso_jax._inputs import Arguments, count, working_dtype
 from wlasso_jax._jax import read_only
@@ -127,8 +127,17 @@ class Call:
         named = self.data | self.per_problem | self.per_value
         return max(len(batch_shape(name, array)) for name, array in named.items())
 
-    def run(self, task: Task, path: bool = False, one_design: bool = False) -> Any:
-        """Broadcast the arguments and run. On a `path`, only `per_value` has an axis for r."""
+    def run(
+        self,
+        task: Task,
+        path: bool = False,
+        one_design: bool = False,
+        derivative: Callable[..., Any] | None = None,
+    ) -> Any:
+        """Broadcast the arguments and run. On a `path`, only `per_value` has an axis for r.
+
+        Under a trace, `derivative(result, design, operands)` makes the result differentiable.
+        """
         named = self.data | self.per_problem | self.per_value
         shapes = {
             name: batch_shape(name, array) + (1,) * (path and name not in self.per_value)
@@ -159,7 +168,11 @@ class Call:
         if self.check.traced:
             plan = Plan(True, jax.default_backend() == "cpu", max_active)
             X = self.check.X if isinstance(self.check.X, Source) else aligned("X")
-            return run_traced(task, X, operands, self.dtype, plan)
+            design = traced_design(X, self.dtype, rank)
+            if derivative is None:
+                return run_traced(task, design, operands, plan)
+            result = run_traced(task, *jax.lax.stop_gradient((design, operands)), plan)
+            return derivative(result, design, operands)
 
         X = self.check.X
         device = chosen_device(X, self.options.get("device"))

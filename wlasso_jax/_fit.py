@@ -5,12 +5,15 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, Unpack
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from wlasso_jax._batch.layout import Operands
 from wlasso_jax._batch.task import Chunk
 from wlasso_jax._call import Call, SolverKeywords, limits
-from wlasso_jax._designs import Source
+from wlasso_jax._derivative import Coefficients, Inputs, differentiable
+from wlasso_jax._designs import Design, Source
 from wlasso_jax._inputs import count
 from wlasso_jax._jax import namespace
 from wlasso_jax._result import Fit
@@ -83,6 +86,14 @@ class _Solve:
             r, solution, chunk.design.shape[2], chunk.problem.fill, self.is_path, self.keep
         )
 
+    def with_derivative(self, result: Fit, design: Design, operands: Operands) -> Fit:
+        """A default grid counts as constant."""
+        r = result.r if self.relative else jnp.broadcast_to(operands.per_value["r"], result.shape)
+        inputs = Inputs(design, jax.tree.map(jnp.asarray, operands.model), r)
+        at = Coefficients(result.values, result.covariate_coef, result.intercept)
+        found = differentiable(inputs, result.indices, result.converged, at)
+        return replace(result, r=r, **found._asdict())
+
     def accept(self, result: Fit) -> Fit | None:
         if not result.converged.all():
             return None
@@ -108,7 +119,8 @@ def _fit(call: Call, r: Any, is_path: bool, relative: bool) -> Fit:
     call.per_value["r"] = call.real(r)
     if init is not None:
         call.per_problem["init"] = call.real(_start(call, init, is_path))
-    result = call.run(_Solve(is_path, relative, on_failure == "keep"), path=is_path)
+    task = _Solve(is_path, relative, on_failure == "keep")
+    result = call.run(task, path=is_path, derivative=task.with_derivative)
     warn_of_failures(result.status, 3)
     return call.deliver(labelled(result, call.check.X))
 
@@ -138,7 +150,8 @@ def fit(X: ArrayLike, y: ArrayLike, r: ArrayLike, **options: Unpack[FitKeywords]
         minimise  sum_i v_i (y_i - b0 - z_i c - x_i b)^2  +  2 r sum_j p_j s_j |b_j|
 
     s_j is the v-weighted root mean square of column j, centred if there is an intercept.
-    Leading axes of all arrays are batch axes, and broadcast. Works under `jit` and `vmap`.
+    Leading axes of all arrays are batch axes, and broadcast. Works under `jit` and `vmap`,
+    and is differentiable in X, y, r, the covariates, the sample weights and the penalty factors.
 
     Args:
         X: (..., n, M). An array, a memory map or `read_plink`'s genotypes. It is never changed.

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -67,6 +68,13 @@ def predict(fit: Any, X: Any, covariates: Any, allow_absent: bool) -> Any:
     xp = jnp if check.traced or isinstance(X, jax.Array) else np
     product = np.matmul if xp is np else matmul
     fit = jax.tree.map(xp.asarray, fit)
+    # A failure's NaN is put back at the end, so that it cannot reach the derivative of X.
+    failed = xp.isnan(fit.intercept)
+    fit = replace(
+        fit,
+        values=xp.where(failed[..., None], 0, fit.values),
+        covariate_coef=xp.where(failed[..., None], 0, fit.covariate_coef),
+    )
     total = fit.intercept[..., None] + xp.zeros(check.n, fit.values.dtype)
     if covariates is not None:
         total = total + product(fit.covariate_coef, covariates.swapaxes(-1, -2))
@@ -77,4 +85,4 @@ def predict(fit: Any, X: Any, covariates: Any, allow_absent: bool) -> Any:
             missing, columns = xp.isnan(columns), xp.nan_to_num(columns)
             total = total + product(densify(place, fit.values * fit.fill, m), missing)
         total = total + product(densify(place, fit.values, m), columns)
-    return total
+    return xp.where(failed[..., None], np.nan, total)

@@ -44,7 +44,30 @@ def whole_batch(
     return jax.tree.map(chunks.assemble, stacked)
 
 
-def run_traced(task: Task, X: Any, operands: Operands, dtype: np.dtype, plan: Plan) -> Any:
+def traced_design(X: Any, dtype: np.dtype, rank: int) -> Design:
+    """A source, or an array whose batch axes are aligned, as a design with `rank` of them."""
+    design = X.resident(dtype) if isinstance(X, Source) else Dense(jnp.asarray(X, dtype))
+    if not isinstance(design, Dense):
+        return design
+    return replace(
+        design, stored=jnp.expand_dims(design.stored, range(rank + 2 - design.stored.ndim))
+    )
+
+
+@jax.custom_jvp
+def _without_derivative(tree: Any) -> Any:
+    return tree
+
+
+@_without_derivative.defjvp
+def _refuse_derivative(*_: Any) -> Any:
+    raise TypeError(
+        "Only fit and path have derivatives. Wrap the arguments of r_max, check_kkt or witness in "
+        "jax.lax.stop_gradient."
+    )
+
+
+def run_traced(task: Task, design: Design, operands: Operands, plan: Plan) -> Any:
     budget = memory_budget(jax.local_devices()[0])
 
     @custom_vmap
@@ -67,8 +90,4 @@ def run_traced(task: Task, X: Any, operands: Operands, dtype: np.dtype, plan: Pl
         result = run(design, jax.tree.map(lead, operands, batched[1]))
         return result, jax.tree.map(lambda _: True, result)
 
-    design = X.resident(dtype) if isinstance(X, Source) else Dense(jnp.asarray(X, dtype))
-    if isinstance(design, Dense):  # A source's matrix has no batch axes yet.
-        padding = range(operands.model.y.ndim + 1 - design.stored.ndim)
-        design = replace(design, stored=jnp.expand_dims(design.stored, padding))
-    return run(design, jax.tree.map(jnp.asarray, operands))
+    return run(*_without_derivative((design, jax.tree.map(jnp.asarray, operands))))
