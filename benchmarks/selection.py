@@ -3,6 +3,7 @@
 import argparse
 import json
 import subprocess
+import sys
 import time
 import warnings
 from collections.abc import Callable
@@ -52,9 +53,9 @@ def abess(X: np.ndarray, y: np.ndarray, most: int) -> np.ndarray:
 
 
 def lasso_cv(X: np.ndarray, y: np.ndarray, most: int) -> np.ndarray:
-    from celer import LassoCV
+    from sklearn.linear_model import LassoCV
 
-    return LassoCV(eps=0.02, n_alphas=20, cv=5, tol=1e-3).fit(X, y).coef_ != 0
+    return LassoCV(eps=0.02, alphas=20, cv=5, tol=1e-3).fit(X, y).coef_ != 0
 
 
 def mcp(X: np.ndarray, y: np.ndarray, most: int) -> np.ndarray:
@@ -106,6 +107,7 @@ def recovery(replicates: dict[str, int]) -> None:
         line = [python[0], "-m", __spec__.name, "--worker", method, "--replicates", str(count)]
         output = subprocess.check_output(line, cwd=HERE.parent, env=clean_environment())
         columns.append(list(map(json.loads, output.splitlines())))
+        print(method, *columns[-1], sep="\n", file=sys.stderr)
     names = [f"{s.n} x {s.m:,}, {s.rho}, {s.k}, {s.least} to {s.most}" for s in SETTINGS]
     table(
         "Exact recovery (mean missed, mean false), and median time",
@@ -132,6 +134,7 @@ def robustness(replicates: int) -> None:
         found = wl.select(rare, signal + errors / errors.std()).support
         hits = np.take_along_axis(found, truth, -1)
         rows[-1] += [f"{hits.mean():.3f}", f"{(found.sum() - hits.sum()) / len(hits):.2f}"]
+        print(*rows[-1], file=sys.stderr)
     header = ["Noise", "Empty: Gaussian", "Empty: rare", "Effects found", "False selections"]
     table("Pure noise, and ten effects of 0.15 sigma on rare variants", header, rows)
 
@@ -141,7 +144,7 @@ def main() -> None:
     parts = ["recovery", "robustness"]
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--replicates", type=int, default=200, help="twice this on pure noise")
-    parser.add_argument("--peer-replicates", type=int, default=80)
+    parser.add_argument("--peer-replicates", type=int, default=60)
     parser.add_argument("--worker", choices=METHODS, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.worker:

@@ -14,7 +14,7 @@ ENVIRONMENTS = {
     "adelie": ["adelie", "numpy<2"],
     "numpy": ["celer", "skglm", "scikit-learn"],
     "jaxopt": ["jaxopt"],
-    "selection": ["abess", "celer", "skglm"],
+    "selection": ["abess", "skglm", "scikit-learn>=1.7"],
 }
 
 

@@ -90,7 +90,7 @@ def test_a_large_traced_batch_never_holds_problems_by_values_by_columns():
 
 
 def test_the_plan_for_accelerators_gives_the_same_answers(monkeypatch):
-    monkeypatch.setattr(_call, "Plan", lambda traced, _, limit: Plan(traced, False, limit))
+    monkeypatch.setattr(_call, "Plan", lambda traced, _, *a, **k: Plan(traced, False, *a, **k))
     X, y = gaussian(2, rho=0.999)
     responses = np.array([y, y[::-1]])
     assert_certified(wl.path(X, responses, n_r=20, r_min_ratio=1e-4), X, responses)

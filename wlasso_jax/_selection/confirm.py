@@ -1,7 +1,6 @@
 """Add and drop columns on evidence that holds for skewed, tied, heavy-tailed and unequal noise."""
 
 import numpy as np
-import scipy
 
 from wlasso_jax._selection.evidence import Member, noise_strata, normal_scores
 from wlasso_jax._selection.subsets import Pool, Subset
@@ -15,8 +14,10 @@ _PROMISING = 0.85
 
 class Confirmation:
     def __init__(self, pool: Pool, level: float, most: int) -> None:
+        from scipy import special
+
         self.pool, self.most = pool, most
-        self.log_level, self.z = np.log(level), -scipy.special.ndtri(level / 2)
+        self.log_level, self.z = np.log(level), -special.ndtri(level / 2)
         self.strata: list[np.ndarray] = []
 
     def _doubts(self, subset: Subset, places: list[int]) -> list[float]:

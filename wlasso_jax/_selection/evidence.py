@@ -5,7 +5,6 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-import scipy
 
 from wlasso_jax._selection.survey import Survey
 
@@ -21,12 +20,14 @@ _UNEQUAL = 3.0
 
 def normal_scores(values: np.ndarray) -> np.ndarray:
     """Gaussian quantiles at the mid-ranks, centred. Values within round-off of each other tie."""
+    from scipy import special
+
     order = np.argsort(values)
     ascending = values[order]
     starts = np.flatnonzero(np.diff(ascending, prepend=-np.inf) > 1e-10 * np.abs(values).mean())
     counts = np.diff(starts, append=len(values))
     scores = np.empty(len(values))
-    scores[order] = np.repeat(scipy.special.ndtri((starts + counts / 2) / len(values)), counts)
+    scores[order] = np.repeat(special.ndtri((starts + counts / 2) / len(values)), counts)
     return scores - scores.mean()
 
 
@@ -39,6 +40,8 @@ def _binned(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def log_tail(contrast: np.ndarray, scores: np.ndarray, observed: float) -> float:
     """log P(contrast . s >= observed) for s drawn from centred `scores`, by the saddlepoint."""
+    from scipy import special
+
     (c, times), (s, counts) = _binned(contrast), _binned(scores)
     terms, log_share = c[:, None] * s, np.log(counts / len(scores))
 
@@ -67,7 +70,7 @@ def log_tail(contrast: np.ndarray, scores: np.ndarray, observed: float) -> float
         cumulant, _, variance = tilted(t)
     # Chernoff's bound, which is exact at the end of the range, times the saddlepoint's factor.
     spread = t * t * variance
-    factor = scipy.special.erfcx(np.sqrt(spread / 2)) / 2 if spread > 1 else 1
+    factor = special.erfcx(np.sqrt(spread / 2)) / 2 if spread > 1 else 1
     return cumulant - t * observed + np.log(factor)
 
 
@@ -137,6 +140,8 @@ def noise_strata(survey: Survey, residual: np.ndarray) -> list[np.ndarray]:
     A rare variant has too few carriers to show that they are noisy, but the rows that resemble
     them across many columns can. A row's own residual is left out of its prediction.
     """
+    from scipy import optimize
+
     n, root = survey.n, survey.root
     if n < 2 * _FEWEST_LEVELS * _ROWS_PER_LEVEL:
         return []
@@ -150,7 +155,7 @@ def noise_strata(survey: Survey, residual: np.ndarray) -> list[np.ndarray]:
         return []
     levels = np.array_split(np.argsort(likeness), n // _ROWS_PER_LEVEL)
     means = [np.abs(residual[rows]).mean() for rows in levels]
-    rising = scipy.optimize.isotonic_regression(means).x
+    rising = optimize.isotonic_regression(means).x
     strata, first = [], 0
     for at in range(_FEWEST_LEVELS, len(levels) - _FEWEST_LEVELS + 1):
         if at - first >= _FEWEST_LEVELS and rising[at] > _STEP * rising[first:at].mean():

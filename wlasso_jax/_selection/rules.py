@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import scipy
 
 from wlasso_jax._batch.task import Chunk
 from wlasso_jax._rates import Rate, tuning
@@ -40,6 +39,8 @@ class RefitRule:
     alpha: float
 
     def __call__(self, chunk: Chunk) -> list[Choice]:
+        from scipy import special
+
         n, m = _counts(chunk)
         depth, choices = np.minimum(n // 2, _FIRST_DEPTH), {}
         while waiting := [row for row in range(len(n)) if row not in choices]:
@@ -57,7 +58,7 @@ class RefitRule:
                 df = max(pool.df - len(best), 1)
                 # In units of a row of average weight.
                 spread = np.linalg.norm(pool.residual(best, pool.y)) * pool.survey.unit / df**0.5
-                threshold = -scipy.special.stdtrit(df, level / 2) * spread
+                threshold = -special.stdtrit(df, level / 2) * spread
                 choices[row] = Choice(
                     pool.index[list(best)], spread * n[row] ** 0.5, threshold, trails[row].status
                 )

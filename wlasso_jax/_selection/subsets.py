@@ -7,7 +7,6 @@ the most promising into the pool, until none improves the set.
 from typing import NamedTuple
 
 import numpy as np
-import scipy
 
 from wlasso_jax._selection.survey import Survey
 
@@ -24,9 +23,11 @@ _SCANS = 4
 
 def independent(gram: np.ndarray, tiny: float) -> np.ndarray:
     """The places of a largest set of columns in which each adds over `tiny` to the others' span."""
+    from scipy import linalg
+
     if not (gram.diagonal() > tiny).any():
         return np.zeros(0, int)
-    _, order, rank, _ = scipy.linalg.lapack.dpstrf(gram, tol=tiny)
+    _, order, rank, _ = linalg.lapack.dpstrf(gram, tol=tiny)
     return np.sort(order[:rank] - 1)
 
 
@@ -122,9 +123,11 @@ class Search:
 
     def __init__(self, pool: Pool, level: float) -> None:
         """`level` is the two-sided p-value that a column must reach."""
+        from scipy import special
+
         self.pool, self.level, self.most = pool, level, max(pool.df // 2, min(pool.df - 1, 1), 0)
         df = pool.df - np.arange(1, self.most + 1)
-        self.charges = np.r_[0, np.log1p(scipy.special.stdtrit(df, level / 2) ** 2 / df).cumsum()]
+        self.charges = np.r_[0, np.log1p(special.stdtrit(df, level / 2) ** 2 / df).cumsum()]
         self._scanned: set[Subset] = set()
 
     def _fit(self, rss: np.ndarray | float) -> np.ndarray:

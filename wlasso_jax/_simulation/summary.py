@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy
 
 MEASURES = ("recovery", "misses", "false_selections", "event_b", "l1_error")
 
@@ -20,14 +19,16 @@ class Estimate(NamedTuple):
     @classmethod
     def of(cls, outcomes: np.ndarray) -> "Estimate":
         """From outcomes (n, replicates, A): Wilson's interval for events, or else Student's."""
+        from scipy import special
+
         count, mean = outcomes.shape[1], outcomes.mean(1, dtype=float)
         if outcomes.dtype == bool:
-            z2 = scipy.special.ndtri(0.975) ** 2 / count
+            z2 = special.ndtri(0.975) ** 2 / count
             half = np.sqrt(z2 * mean * (1 - mean) + z2**2 / 4)
             return cls(
                 mean, *np.clip([(mean + z2 / 2 + d) / (1 + z2) for d in (-half, half)], 0, 1)
             )
-        half = scipy.special.stdtrit(count - 1, 0.975) * outcomes.std(1, ddof=1) / count**0.5
+        half = special.stdtrit(count - 1, 0.975) * outcomes.std(1, ddof=1) / count**0.5
         return cls(mean, np.maximum(mean - half, 0), mean + half)
 
 
