@@ -144,7 +144,7 @@ def main() -> None:
     parts = ["recovery", "robustness"]
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--replicates", type=int, default=200, help="twice this on pure noise")
-    parser.add_argument("--peer-replicates", type=int, default=60)
+    parser.add_argument("--peer-replicates", type=int, default=40)
     parser.add_argument("--worker", choices=METHODS, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.worker:
