@@ -13,6 +13,7 @@ _CPU_DESIGN_ELEMENTS = 6_600_000
 _CPU_CACHE_ELEMENTS = 2**16
 _CPU_SHARING = 16
 _PACKED_WINDOW, _DENSE_WINDOW = 25, 17
+_OPEN_ENDED_WINDOW = 6
 # One more digit costs as much as checking about 400 variants, or 60 dense columns, of 100,000.
 PACKED_DOUBT = 0.15
 _DENSE_DOUBT = 0.05
@@ -29,6 +30,7 @@ class Plan:
     max_active: int | None
     doubt: float = 0  # The error, over r, to allow in a rough scan. 0 keeps every scan exact.
     one_design: bool = False  # Whether a chunk must hold only one.
+    open_ended: bool = False  # Whether the path may be abandoned long before its grid ends.
 
     @property
     def screens(self) -> bool:
@@ -67,6 +69,8 @@ class Plan:
         widest = max(5, 15 // sharing) if self.on_cpu else 32
         if self.screens:
             widest = _PACKED_WINDOW if self.doubt == PACKED_DOUBT else _DENSE_WINDOW
+            if self.open_ended:  # Values past the last one needed would swell the working set.
+                widest = _OPEN_ENDED_WINDOW
         return min(length, widest)
 
     def _elements(self, n: int, m: int, problems: int, length: int, size: int) -> int:
