@@ -4,8 +4,9 @@ import os
 import shutil
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 
 HERE = Path(__file__).parent
@@ -56,6 +57,15 @@ def clean_environment() -> dict[str, str]:
 
 def _succeeds(*command: str | Path) -> bool:
     return subprocess.run(command, stdout=sys.stderr, check=False).returncode == 0
+
+
+def as_installed(solver: Solver) -> Solver | None:
+    """The solver in whichever environment already has it, so that nothing is downloaded."""
+    if solver.environment == "R":
+        return solver if command("R") else None
+    if (CACHE / solver.environment / "ready").exists():
+        return solver
+    return replace(solver, environment="ours") if find_spec(solver.name.split("_")[0]) else None
 
 
 @cache

@@ -39,8 +39,8 @@ DESIGNS = {
 
 
 def across_blocks(design, function):
-    def step(whole, block, first):
-        whole[..., first : first + block.shape[2]] = jax.jit(function)(block)
+    def step(whole, block, span):
+        whole[..., span.index(COLUMNS)] = jax.jit(function)(block)
         return whole
 
     return design.fold(step, np.full((1, 2, COLUMNS), np.nan))

@@ -9,7 +9,7 @@ ROOT = Path(__file__).parents[1]
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/usage.md", "docs/selection.md", "docs/theory.md"]
+    "page", ["README.md", "docs/usage.md", "docs/selection.md", "docs/theory.md", "docs/scaling.md"]
 )
 def test_examples(page):
     examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)

@@ -38,7 +38,7 @@ def test_soft_threshold(u, d, t):
 @jax.jit
 def run_fista(problem):
     u = jnp.zeros((len(R), K))
-    return fista(problem, u, problem.gradient(u), jnp.full(len(R), 5000))
+    return fista(problem, u, problem.gradient(u), jnp.full(len(R), 5000), True)
 
 
 @given(seeds)

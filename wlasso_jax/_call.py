@@ -1,20 +1,23 @@
 """What every public function does with its arguments before and after its own task."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import NamedSharding
 from jax.typing import ArrayLike
 
-from wlasso_jax._batch.eager import EagerCall
+from wlasso_jax._batch.devices import run_ordinary
 from wlasso_jax._batch.layout import Operands
+from wlasso_jax._batch.placement import chosen_device, chosen_mesh, split_axes
 from wlasso_jax._batch.task import Chunk, Task
 from wlasso_jax._batch.traced import run_traced, traced_design
-from wlasso_jax._designs import Source
+from wlasso_jax._designs import Design, Source
 from wlasso_jax._inputs import Arguments, count, working_dtype
-from wlasso_jax._jax import read_only
+from wlasso_jax._jax import on_cpu, read_only
+from wlasso_jax._mesh import automatic, replicate
 from wlasso_jax._progress import Report, reporting
 from wlasso_jax._solver.plan import Plan
 from wlasso_jax._solver.problem import Model
@@ -37,6 +40,7 @@ class CheckKeywords(ModelKeywords, total=False):
     tol: ArrayLike | None
     progress: bool | Report | None
     device: Any
+    shard: Literal["columns", "replicates"] | None
     memory: int | None
 
 
@@ -53,18 +57,6 @@ def limits(chunk: Chunk, exact: bool = False) -> Limits:
     tol = chunk.per_problem["tol"]
     # The rest of `tol` is left for the round-off that the certificate charges.
     return Limits(tol, tol * (0 if exact else 0.25), chunk.per_problem["max_iter"], chunk.single)
-
-
-def chosen_device(X: Any, device: Any) -> Any:
-    if device is None and isinstance(X, jax.Array):
-        return min(X.devices(), key=lambda d: d.id)
-    device = device or jax.config.values["jax_default_device"]
-    if isinstance(device, jax.Device):
-        return device
-    try:
-        return jax.local_devices(backend=device)[0]
-    except RuntimeError as error:
-        raise ValueError(f"device is {device!r}, which JAX does not offer: {error}") from None
 
 
 class Call:
@@ -165,32 +157,37 @@ class Call:
         )
         max_active = self.options.get("max_active")
         max_active = None if max_active is None else count("max_active", max_active)
+        X, shard = self.check.X, self.options.get("shard")
+        if shard not in (None, "columns", "replicates"):
+            raise ValueError(f"shard is {shard!r}, but it must be 'columns' or 'replicates'.")
         if self.check.traced:
-            plan = Plan(True, jax.default_backend() == "cpu", max_active)
-            X = self.check.X if isinstance(self.check.X, Source) else aligned("X")
-            design = traced_design(X, self.dtype, rank)
-            if derivative is None:
-                return run_traced(task, design, operands, plan)
-            result = run_traced(task, *jax.lax.stop_gradient((design, operands)), plan)
-            return derivative(result, design, operands)
+            plan, split = Plan(True, on_cpu(), max_active), split_axes(X, path)
 
-        X = self.check.X
-        device = chosen_device(X, self.options.get("device"))
-        plan = Plan(False, device.platform == "cpu", max_active, one_design=one_design)
-        memory = self.options.get("memory")
-        memory = None if memory is None else count("memory", memory)
-        call = EagerCall(
-            task, X, shapes["X"] + X.shape[-2:], operands, self.dtype, plan, device, memory
+            def traced(design: Design, operands: Operands) -> Any:
+                if derivative is None:
+                    return run_traced(task, design, operands, plan, shard, split)
+                constant = jax.lax.stop_gradient((design, operands))
+                return derivative(run_traced(task, *constant, plan, shard, split), design, operands)
+
+            X = X if isinstance(X, Source) else aligned("X")
+            return automatic(traced, traced_design(X, self.dtype, rank), operands)
+
+        device, memory = self.options.get("device"), self.options.get("memory")
+        plan = Plan(
+            False, chosen_device(X, device).platform == "cpu", max_active, one_design=one_design
         )
+        where = chosen_mesh(X, device), shard, None if memory is None else count("memory", memory)
         with reporting(self.options.get("progress")) as report:
-            return call.run(report)
+            return run_ordinary(task, X, operands, path, self.dtype, plan, *where, report)
 
     def deliver(self, result: Any) -> Any:
-        """NumPy results for NumPy input, and JAX results, on the device of X, for JAX input."""
+        """NumPy results for NumPy input, and JAX results, on the devices of X, for JAX input."""
         X = self.check.X
         if self.check.traced:
             return result
         if isinstance(X, jax.Array):
             with jax.enable_x64(True):
+                if isinstance(X.sharding, NamedSharding):
+                    return replicate(result, X.sharding.mesh)
                 return jax.device_put(result, chosen_device(X, None))
         return jax.tree.map(read_only, result)

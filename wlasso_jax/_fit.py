@@ -16,6 +16,7 @@ from wlasso_jax._derivative import Coefficients, Inputs, differentiable
 from wlasso_jax._designs import Design, Source
 from wlasso_jax._inputs import count
 from wlasso_jax._jax import namespace
+from wlasso_jax._mesh import to_host
 from wlasso_jax._result import Fit
 from wlasso_jax._solver.solution import Solution
 from wlasso_jax._solver.solve import largest_r, null_model, solve
@@ -37,11 +38,11 @@ def as_fit(r: Any, solution: Solution, m: int, fill: Any, is_path: bool, keep: b
     failed = status == Status.BAD_VALUES if keep else status != Status.CONVERGED
     index, values = solution.indices, solution.coef
     if xp is np:
-        values, index = compact(values, index)
+        (values, index), fill = compact(values, index), None if fill is None else to_host(fill)
     index = xp.minimum(index, m - 1)
     return Fit(
         indices=index,
-        fill=None if fill is None else xp.take_along_axis(xp.asarray(fill)[:, None], index, -1),
+        fill=None if fill is None else xp.take_along_axis(fill[:, None], index, -1),
         values=xp.where(failed[..., None], np.nan, values),
         intercept=xp.where(failed, np.nan, solution.intercept),
         covariate_coef=xp.where(failed[..., None], np.nan, solution.covariate_coef),
@@ -82,9 +83,7 @@ class _Solve:
             chunk.plan,
             chunk.watch,
         )
-        return as_fit(
-            r, solution, chunk.design.shape[2], chunk.problem.fill, self.is_path, self.keep
-        )
+        return as_fit(r, solution, chunk.m, chunk.problem.fill, self.is_path, self.keep)
 
     def with_derivative(self, result: Fit, design: Design, operands: Operands) -> Fit:
         """A default grid counts as constant."""
@@ -170,7 +169,10 @@ def fit(X: ArrayLike, y: ArrayLike, r: ArrayLike, **options: Unpack[FitKeywords]
         on_failure: "nan" (default) gives an uncertified problem NaN coefficients, and "keep" its
             last iterate.
         progress: True for a bar on a terminal, or a function of (done, total).
-        device: Where an ordinary call runs: a JAX device, "cpu" or "gpu".
+        device: Where an ordinary call runs: a JAX device, "cpu" or "gpu", or for several devices
+            "all", a list or a mesh. By default, where X is.
+        shard: What several devices share out: "columns" or "replicates". By default, what X is
+            split by, or else replicates if there are enough and X is a stack or small.
         memory: Bytes that an ordinary call may use beside X, which limits the working set.
             For genotypes it defaults to three quarters of the free memory.
 

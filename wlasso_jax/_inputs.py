@@ -10,6 +10,7 @@ import numpy as np
 
 from wlasso_jax._designs import Source
 from wlasso_jax._jax import is_traced
+from wlasso_jax._mesh import to_host
 from wlasso_jax._solver.problem import Model
 
 # Columns are numbered in int32, with room for padding.
@@ -61,7 +62,7 @@ def require(name: str, values: np.ndarray, good: np.ndarray, rule: str) -> None:
 
 def require_finite_columns(block: Any, labels: Any) -> None:
     """Check block (..., n, k), which holds the columns of X with these labels."""
-    block = np.asarray(block)
+    block = to_host(block)
     for *rows, at in np.argwhere(~np.isfinite(block))[:1]:
         raise ValueError(
             f"{_place('X', (*rows, labels[at]))} is {block[*rows, at]}, but X must be finite. "
@@ -87,7 +88,7 @@ class Checks:
         array = as_array(name, value)
         if 0 in array.shape:
             raise ValueError(f"{name} is empty: its shape is {array.shape}.")
-        return array if self.traced else np.asarray(array)
+        return array if self.traced else to_host(array)
 
     def check(self, name: str, values: Any, test: Any, rule: str) -> Any:
         if not self.traced:

@@ -33,26 +33,32 @@ def standard_promotion() -> Iterator[None]:
 @contextmanager
 def ordinary(device: Any) -> Iterator[None]:
     """The settings of an ordinary call. They hold for the current thread only."""
-    with jax.enable_x64(True), jax.default_device(device), standard_promotion():
+    with jax.set_mesh(None), jax.enable_x64(True), jax.default_device(device), standard_promotion():
         yield
+
+
+def on_cpu() -> bool:
+    """Whether the code being traced is meant for a CPU. `jit` caches by the default device."""
+    device = jax.config.values["jax_default_device"] or jax.default_backend()
+    return getattr(device, "platform", device) == "cpu"
 
 
 def cores() -> int:
     return min(os.cpu_count() or 1, _MOST_THREADS)
 
 
-def side_by_side(function: Callable[..., T], *items: Sequence[Any]) -> list[T]:
+def side_by_side(function: Callable[..., T], items: Sequence[Any], threads: int) -> list[T]:
     """`map` within an ordinary call, on threads, since small kernels leave cores idle."""
-    if len(items[0]) == 1:
-        return list(map(function, *items))
+    if min(len(items), threads) == 1:
+        return list(map(function, items))
     device = jax.config.values["jax_default_device"]
 
     def one(*arguments: Any) -> T:
         with ordinary(device):
             return jax.block_until_ready(function(*arguments))
 
-    with ThreadPoolExecutor(cores()) as pool:
-        return list(pool.map(one, *items))
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(one, items))
 
 
 def is_traced(*trees: Any) -> bool:
@@ -81,7 +87,7 @@ def each_matrix(function: Callable[[Array], T], matrices: Array) -> T:
     A batched LAPACK call there waits on the thread pool that it runs in, so that a few of them at
     once can wait forever.
     """
-    if jax.default_backend() == "cpu":
+    if on_cpu():
         return lax.map(function, matrices)
     return jax.vmap(function)(matrices)
 

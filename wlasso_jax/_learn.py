@@ -9,7 +9,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from wlasso_jax._call import Call, SolverKeywords, chosen_device
+from wlasso_jax._batch.placement import chosen_device
+from wlasso_jax._call import Call, SolverKeywords
 from wlasso_jax._fit import fit, warn_of_failures
 from wlasso_jax._inputs import count, number
 from wlasso_jax._jax import ordinary

@@ -11,6 +11,7 @@ import numpy as np
 
 from wlasso_jax._inputs import Arguments, require_finite_columns
 from wlasso_jax._jax import matmul, namespace
+from wlasso_jax._mesh import automatic, traced_mesh
 from wlasso_jax._plink.genotypes import Genotypes
 from wlasso_jax._plink.variants import match_variants
 from wlasso_jax._sparse import densify, selected
@@ -22,10 +23,15 @@ _BLOCK_ELEMENTS = 2**23
 Blocks = Iterator[tuple[Any, Any]]
 
 
+def _columns(X: Any, index: np.ndarray) -> Any:
+    return X[..., index]
+
+
 def _all_columns(fit: Any, X: Any) -> Blocks:
     """Under a trace the support is unknown."""
     m = X.shape[-1]
     width = max(_BLOCK_ELEMENTS // math.prod(fit.shape), -(-m // 64))
+    width = m if traced_mesh(X) else width  # Cutting across shares would move them.
     if isinstance(X, Genotypes) and fit.trained is not None:
         ours, theirs = fit.trained.variants, X.variants
         if not all(map(np.array_equal, vars(ours).values(), vars(theirs).values())):
@@ -48,7 +54,7 @@ def _selected_columns(fit: Any, X: Any, allow_absent: bool) -> Blocks:
             columns = np.where(wanted < 0, np.nan, X.read(wanted))
             columns = np.where(swapped[first : first + width], 2 - columns, columns)
         else:
-            columns = X[..., wanted]
+            columns = automatic(_columns, X, wanted)
         if fit.fill is None or not isinstance(X, Genotypes):
             require_finite_columns(columns, wanted)
         yield place - first, columns

@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, TypeVar
 
 import jax
@@ -11,6 +12,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from wlasso_jax._jax import is_traced, read_only
+from wlasso_jax._mesh import automatic
 from wlasso_jax._plink.variants import Trained
 from wlasso_jax._predict import predict
 from wlasso_jax._sparse import densify
@@ -104,7 +106,9 @@ class Fit:
         means. So do variants that do not match, if `allow_absent`.
         """
         with self._precision():
-            total = predict(self if self.is_path else self[..., None], X, covariates, allow_absent)
+            given = self if self.is_path else self[..., None], X, covariates
+            run = partial(predict, allow_absent=allow_absent)
+            total = automatic(run, *given) if is_traced(self) else run(*given)
             return total if self.is_path else total[..., 0, :]
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 from wlasso_jax._batch.task import Chunk
 from wlasso_jax._call import Call, SolverKeywords, limits
 from wlasso_jax._fit import as_fit, grid, labelled
+from wlasso_jax._mesh import to_host
 from wlasso_jax._result import Fit
 from wlasso_jax._solver.solution import Solution
 from wlasso_jax._solver.solve import solve
@@ -24,7 +25,8 @@ class _Stream:
     receive: Receiver
 
     def __call__(self, chunk: Chunk) -> np.ndarray:
-        numbers, fill = np.asarray(chunk.per_problem["number"])[:, 0], chunk.problem.fill
+        numbers = np.asarray(chunk.per_problem["number"])[:, 0]
+        fill = None if chunk.problem.fill is None else to_host(chunk.problem.fill)
 
         def sink(r: Any, rows: np.ndarray, places: np.ndarray, closed: Solution) -> list[int]:
             abandoned = []
@@ -33,8 +35,8 @@ class _Stream:
                 values = as_fit(
                     np.asarray(r)[None, row, places[mine]],
                     Solution(*(part[None, mine] for part in closed)),
-                    chunk.design.shape[2],
-                    None if fill is None else np.asarray(fill)[None, row],
+                    chunk.m,
+                    None if fill is None else fill[None, row],
                     is_path=True,
                     keep=False,
                 )
@@ -65,7 +67,7 @@ def stream_paths(
     `tuning` is the r, n_r and r_min_ratio of `path`, and `finished` holds what each response
     already has.
     """
-    call = Call("path", X, y, options, SolverKeywords)
+    call = Call("path", X, y, options | {"shard": "columns"}, SolverKeywords)
     values = -np.sort(-call.real(grid(call, *tuning)))
     done = np.array([0 if fit is None else fit.shape[0] for fit in finished])
     # The solver passes over a tuning value that is NaN.

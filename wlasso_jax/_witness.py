@@ -78,7 +78,7 @@ class _Witness:
         fit = as_fit(
             r,
             solution._replace(indices=index, status=status),
-            m,
+            chunk.m,
             chunk.problem.fill,
             is_path=False,
             keep=False,

@@ -15,9 +15,10 @@ import numpy as np
 from wlasso_jax._batch.layout import Chunks, Layout, Operands
 from wlasso_jax._batch.task import Chunk, Iterative, Task
 from wlasso_jax._batch.traced import whole_batch
-from wlasso_jax._designs import Dense, Design, Source, as_design, free_memory, memory_budget
+from wlasso_jax._designs import Dense, Design, Source, as_design, memory_budget
 from wlasso_jax._inputs import reject_matrix
-from wlasso_jax._jax import cores, ordinary
+from wlasso_jax._jax import ordinary
+from wlasso_jax._mesh import replicate, to_host
 from wlasso_jax._progress import Report
 from wlasso_jax._solver.plan import PACKED_DOUBT, Plan
 from wlasso_jax._solver.problem import prepare
@@ -71,31 +72,31 @@ def _within(
 
 
 class EagerCall:
-    """The chunks of one ordinary call. `shape` is that of X, with its batch axes aligned."""
+    """The chunks of one ordinary call."""
 
     def __init__(
         self,
         task: Task,
         X: Any,
-        shape: tuple[int, ...],
+        layout: Layout,
         operands: Operands,
         dtype: np.dtype,
         plan: Plan,
         device: Any,
         memory: int | None,
     ) -> None:
-        layout = Layout(operands, shape[:-2])
+        shape = X.shape
         if isinstance(X, Source) and X.screens:
-            plan, memory = replace(plan, doubt=PACKED_DOUBT), memory or free_memory(device)
+            plan = replace(plan, doubt=PACKED_DOUBT)
         elif dtype == np.float64:
             plan = plan.for_dense(shape[-2], shape[-1], layout.counts)
         if memory is not None:
             plan = _within(plan, shape, layout, memory, dtype)
         self.task, self.X, self.plan, self.device = task, X, plan, device
         # Small kernels leave cores idle, so chunks run side by side. Copying a stack adds a thread.
-        self.threads = cores() + (X.ndim > 2) if plan.on_cpu and memory is None else 1
+        self.threads = plan.threads + (X.ndim > 2) if plan.threads > 1 and memory is None else 1
         self.budget = memory or memory_budget(device) // self.threads
-        self.chunks = Chunks(shape, operands, dtype, plan, self.budget)
+        self.chunks = Chunks(layout, shape, operands, plan, self.budget // dtype.itemsize)
         self.attempts = _attempts(operands, dtype)
         self.closed = dict.fromkeys(self.chunks.starts, 0)
         self.stopped = threading.Event()
@@ -128,16 +129,16 @@ class EagerCall:
         return jax.tree.map(self.chunks.assemble, jax.tree.map(stack, *results))
 
     def _design(self, first: int, dtype: np.dtype, allocate: Any = np.empty) -> Design:
-        X, size = self.X, self.chunks.designs.size
+        X, size, where = self.X, self.chunks.designs.size, self.plan.mesh or self.device
         if isinstance(X, Source):
-            return X.design(dtype, self.device, self.budget)
+            return X.design(dtype, where, self.budget)
         if X.ndim <= 3:
             whole = size == self.chunks.designs.total
-            return as_design(X if whole else X[first : first + size], dtype, self.device, allocate)
+            return as_design(X if whole else X[first : first + size], dtype, where, allocate)
         # Merging several batch axes could copy all of X.
         at = np.unravel_index(np.arange(first, first + size), X.shape[:-2])
         matrices = X[tuple(int(i[0]) for i in at)] if size == 1 else X[at]
-        return as_design(matrices, dtype, self.device, allocate)
+        return as_design(matrices, dtype, where, allocate)
 
     def _attempt(
         self, start: Start, design: Design, dtype: np.dtype, single: bool, report: Report
@@ -159,17 +160,17 @@ class EagerCall:
             watch(np.full(chunks.work // len(chunks.starts), Status.CONVERGED))
             return result
 
-        mine = jax.device_put(mine, self.device)
+        mesh = self.plan.mesh
+        mine = replicate(mine, mesh) if mesh else jax.device_put(mine, self.device)
         problem = prepare(design, mine.model)
         if not np.asarray(problem.valid).all():
             if dtype == np.float32:  # Sums may only have overflowed.
                 raise _NeedsFloat64
             reject_matrix(self.X)
-        if not np.asarray(problem.far).any():
+        if not to_host(problem.far).any():
             problem = replace(problem, far=None)
-        result = self.task(
-            Chunk(design, problem, mine.per_problem, mine.per_value, single, self.plan, watch)
-        )
+        given = mine.per_problem, mine.per_value, self.X.shape[-1]
+        result = self.task(Chunk(design, problem, *given, single, self.plan, watch))
 
         def fetch(values: Any) -> np.ndarray:
             return np.asarray(values, np.float32 if single and values.dtype == dtype else None)
@@ -189,7 +190,7 @@ class EagerCall:
         )
         per_value = jax.tree.map(lambda a: a.reshape(count, -1, *a.shape[1:]), mine.per_value)
         operands, plan = Operands(model, per_problem, per_value), replace(self.plan, traced=True)
-        result = whole_batch(design, operands, self.task, plan, self.budget, (count, 1, 1))
+        result = whole_batch(design, operands, self.task, plan, self.budget)
         return self.task.accept(
             jax.tree.map(
                 lambda a: np.asarray(a).reshape(a.shape[0] * a.shape[1], *a.shape[2:]), result

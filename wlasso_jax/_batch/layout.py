@@ -56,9 +56,9 @@ class Layout:
     def __init__(self, operands: Operands, designs: tuple[int, ...]) -> None:
         """`designs` is the batch shape of X, which is padded on the left."""
         self.rank = rank = operands.model.y.ndim - 1
-        designs = (1,) * (rank - len(designs)) + designs
+        self.designs = designs = (1,) * (rank - len(designs)) + designs
         shapes = [a.shape[:rank] for a in jax.tree.leaves((operands.model, operands.per_problem))]
-        problems = np.broadcast_shapes(designs, *shapes)
+        self.problems = problems = np.broadcast_shapes(designs, *shapes)
         self.shape = np.broadcast_shapes(
             problems, *(a.shape[:rank] for a in jax.tree.leaves(operands.per_value))
         )
@@ -100,14 +100,15 @@ class Chunks:
     """The batch as a list of equal chunks, each some problems on some consecutive designs."""
 
     def __init__(
-        self, shape: tuple[int, ...], operands: Operands, dtype: np.dtype, plan: Plan, budget: int
+        self, layout: Layout, shape: tuple[int, ...], operands: Operands, plan: Plan, budget: int
     ) -> None:
-        self.layout = layout = Layout(operands, shape[:-2])
+        """`shape` ends in the n and M of X, and `budget` counts array elements."""
+        self.layout = layout
         designs, problems, length = layout.counts
         self._flat = jax.tree.map(layout.flatten, operands)
         self._tables = layout.tables(operands)
         extra = sum(math.prod(a.shape[1:]) for a in jax.tree.leaves(self._flat.per_value))
-        most = plan.chunk(shape[-2], shape[-1], problems, length, extra, budget // dtype.itemsize)
+        most = plan.chunk(shape[-2], shape[-1], problems, length, extra, budget)
         self.designs, self.problems = Split.of(designs, most[0]), Split.of(problems, most[1])
         self.starts = [(d, p) for d in self.designs.starts for p in self.problems.starts]
         # Tuning values in all chunks, with those counted twice where chunks overlap.

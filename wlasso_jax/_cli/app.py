@@ -11,8 +11,8 @@ import numpy as np
 import typer
 
 import wlasso_jax as wl
+from wlasso_jax._cli import cluster, outputs
 from wlasso_jax._cli import options as o
-from wlasso_jax._cli import outputs
 from wlasso_jax._cli.dataset import Source, predict_table, read_training
 from wlasso_jax._cli.demo import run_demo
 from wlasso_jax._cli.methods import Method, selecting, solving, validating
@@ -66,7 +66,14 @@ def _on_table(source: Source, given: o.Options, method: Method) -> wl.Fit:
     print(f"Used {len(data.y):,} rows, and dropped {missing:,} that had no response.", flush=True)
     model = {"covariates": data.covariates, "sample_weight": data.sample_weight}
     (outcome,) = method.run(
-        data.X, data.y[None], data.names, data.folds, progress=True, **model, **options
+        data.X,
+        data.y[None],
+        data.names,
+        data.folds,
+        progress=True,
+        device=given["device"],
+        **model,
+        **options,
     )
     fit = replace(outcome.fit, names=tuple(data.names), covariate_names=tuple(covariates))
     details = {
@@ -81,7 +88,7 @@ def _on_table(source: Source, given: o.Options, method: Method) -> wl.Fit:
 
 
 def _run(given: o.Options, method: Method) -> None:
-    source = _table(given)
+    source, given = _table(given), cluster.start(given)
     with warnings.catch_warnings(action="ignore", category=wl.ConvergenceWarning):
         fits = analyse(given, method) if source is None else [_on_table(source, given, method)]
     for fit in fits:
@@ -90,7 +97,7 @@ def _run(given: o.Options, method: Method) -> None:
 
 def _solve(given: o.Options, tuning: o.Tuning, is_path: bool) -> None:
     if _table(given) is None:
-        raise typer.Exit(0 if screen(given, tuning, is_path) else 1)
+        raise typer.Exit(0 if screen(cluster.start(given), tuning, is_path) else 1)
     _run(given, solving(tuning, is_path))
 
 
@@ -129,6 +136,11 @@ def _shared_options(
     standardize: o.Standardize = True,
     tol: o.Tol = None,
     max_iter: o.MaxIter = None,
+    device: o.Device = None,
+    cluster: o.Cluster = False,
+    coordinator: o.Coordinator = None,
+    processes: o.Processes = None,
+    process_id: o.ProcessId = None,
 ) -> None:
     """The options of every subcommand that fits."""
 
@@ -226,10 +238,12 @@ def simulate(
     replicates: o.Replicates = 200,
     seed: o.Seed = 0,
     out: o.MaybeOut = None,
+    device: o.Device = None,
 ) -> None:
     """Estimate how often the paper's estimator finds the right set."""
     study = {"n": n, "A": A, "rate": rate or "parametric", "replicates": replicates, "seed": seed}
-    raise typer.Exit(0 if run_simulation(scenario, gamma, out, **study) else 1)
+    cluster.start({"device": device})
+    raise typer.Exit(0 if run_simulation(scenario, gamma, out, device=device, **study) else 1)
 
 
 @app.command()

@@ -34,28 +34,30 @@ def _extended(path: Fit | None, more: Fit) -> Fit:
 
 
 class Checkpoint:
-    """A folder with a description of the inputs, and each trait's path so far."""
+    """A folder with a description of the inputs, and each trait's path so far.
 
-    def __init__(self, folder: Path, inputs: dict[str, Any], traits: int, restart: bool) -> None:
-        self.folder, self._inputs = folder, folder / "inputs.json"
+    In a cluster job every process reads it, and one `writes`.
+    """
+
+    def __init__(
+        self, folder: Path, inputs: dict[str, Any], traits: int, restart: bool, writes: bool
+    ) -> None:
+        self.folder, self._inputs, self._writes = folder, folder / "inputs.json", writes
+        self.paths: list[Fit | None] = [None] * traits
         inputs = json.loads(json.dumps(inputs))
-        if restart:
-            self.discard()
-        if self._inputs.exists():
+        if self._inputs.exists() and not restart:
             before = json.loads(self._inputs.read_text(encoding="utf-8"))
             if changed := [key for key in inputs if before.get(key) != inputs[key]]:
                 raise ValueError(
                     f"{folder} holds an unfinished run, but the {' and '.join(changed)} have "
                     "changed since. Restore them to resume, or pass --restart to begin again."
                 )
-        else:
+            self.paths = [load(p) if p.exists() else None for p in map(self._file, range(traits))]
+        elif writes:
             self.discard()
             folder.mkdir(exist_ok=True)
             with replacing(self._inputs) as (draft,):
                 draft.write_text(json.dumps(inputs, indent=2), encoding="utf-8")
-        self.paths = [
-            load(path) if path.exists() else None for path in map(self._file, range(traits))
-        ]
 
     def _file(self, trait: int) -> Path:
         return self.folder / f"trait{trait}.npz"
@@ -66,10 +68,13 @@ class Checkpoint:
 
     def add(self, trait: int, values: Fit) -> None:
         self.paths[trait] = path = _extended(self.paths[trait], values)
-        path.save(self._file(trait))
+        if self._writes:
+            path.save(self._file(trait))
 
     def discard(self) -> None:
         """Remove only what a run writes, with the description last."""
+        if not self._writes:
+            return
         for file in (*self.folder.glob("trait*.npz"), *self.folder.glob(".*.part"), self._inputs):
             file.unlink(missing_ok=True)
         if self.folder.is_dir() and not any(self.folder.iterdir()):

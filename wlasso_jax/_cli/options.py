@@ -60,6 +60,17 @@ Standardize = Annotated[bool, Option(help="Weight each penalty by its column's s
 Tol = Annotated[float | None, Option(help="The largest violation to certify.", callback=_positive)]
 MaxIter = Annotated[int | None, Option(help="The most steps for each tuning value.", min=1)]
 
+Device = Annotated[
+    Literal["cpu", "gpu", "all"] | None,
+    Option(help="Where to run. [default: a GPU if there is one]"),
+]
+Cluster = Annotated[bool, _flag("--cluster", "Join the other tasks of this Slurm or Open MPI job.")]
+Coordinator = Annotated[
+    str | None, Option(help="Without a launcher: where process 0 listens.", metavar="HOST:PORT")
+]
+Processes = Annotated[int | None, Option(help="Without a launcher: how many there are.", min=1)]
+ProcessId = Annotated[int | None, Option(help="Without a launcher: which this is, from 0.", min=0)]
+
 Rule = Annotated[Literal["refit", "lasso"], Option(help="Ours, or the paper's own rule.")]
 Alpha = Annotated[
     float | None, Option(help="The chance of selecting from pure noise. [default: 0.01]")

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 import wlasso_jax
+from wlasso_jax._cli import cluster
 from wlasso_jax._cli.methods import Outcome
 from wlasso_jax._files import replacing
 from wlasso_jax._result import Fit
@@ -108,6 +109,8 @@ def write_outcome(
     paths: list[Path], outcome: Outcome, details: dict[str, Any], *own: Callable[[Path, Fit], None]
 ) -> None:
     """Write and announce the record, the model, the files of `own` and the outcome's tables."""
+    if not cluster.writes():
+        return
     with replacing(*paths) as (record, model, *rest):
         write_record(record, outcome.fit, details | outcome.record)
         outcome.fit.save(model)

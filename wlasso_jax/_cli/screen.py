@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from wlasso_jax._cli import outputs, scores
+from wlasso_jax._cli import cluster, outputs, scores
 from wlasso_jax._cli.checkpoint import Checkpoint, digest
 from wlasso_jax._cli.methods import Method, Outcome
 from wlasso_jax._cli.options import SOLVER_OPTIONS, Options, Tuning
@@ -56,6 +56,8 @@ def _arguments(study: Study, traits: Iterable[int], given: Options) -> tuple[np.
         "covariates": study.covariates,
         "memory": given["memory"] and given["memory"] * 2**20,
         "progress": True,
+        "device": given["device"],
+        "shard": "columns",
         **{key: given[key] for key in SOLVER_OPTIONS},
     }
 
@@ -155,7 +157,7 @@ def screen(given: Options, tuning: Tuning, is_path: bool) -> bool:
     """Fit every trait, resumably. Returns whether all that was asked is certified."""
     study, targets = _open(given)
     folder, inputs = Path(given["out"] + ".resume"), _fingerprint(study, tuning, given)
-    checkpoint = Checkpoint(folder, inputs, len(study.traits), given["restart"])
+    checkpoint = Checkpoint(folder, inputs, len(study.traits), given["restart"], cluster.writes())
     if resumed := sum(map(checkpoint.length, range(len(study.traits)))):
         print(f"Resuming after {resumed:,} certified tuning values in {folder}.", flush=True)
     try:

@@ -53,7 +53,8 @@ def open_genotypes(given: Options) -> Genotypes:
     if bed and pgen:
         raise ValueError("Give filesets with --bfile or with --pfile, not both.")
     filters = {name: given.get(name) for name in _FILTERS}
-    return read_plink(bed or pgen, **filters, hard_calls=given["hard_calls"], progress=True)
+    options: Options = {"hard_calls": given["hard_calls"], "device": given.get("device")}
+    return read_plink(bed or pgen, **filters, **options, progress=True)
 
 
 def input_files(given: Options) -> list[Path]:

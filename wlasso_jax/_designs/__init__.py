@@ -1,6 +1,6 @@
 """Ways of storing X behind one interface. Nothing here knows of the Lasso."""
 
-from wlasso_jax._designs.base import Block, Design, Moments, Source, compiled
+from wlasso_jax._designs.base import Block, Design, Moments, Source, Span, compiled
 from wlasso_jax._designs.dense import Dense
 from wlasso_jax._designs.host import as_design
 from wlasso_jax._designs.memory import free_memory, memory_budget
@@ -11,6 +11,7 @@ __all__ = [
     "Design",
     "Moments",
     "Source",
+    "Span",
     "as_design",
     "compiled",
     "free_memory",

@@ -1,11 +1,16 @@
 """What the solver needs from a design: moments, products and chosen columns."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import wraps
 from typing import Any, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import jax
-from jax import Array
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from wlasso_jax._mesh import shares, split
 
 T = TypeVar("T")
 
@@ -19,8 +24,40 @@ class Moments(NamedTuple):
     missing: Array | None = None  # The weight on those entries.
 
 
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Span:
+    """Where a block's m columns lie: from `first` on, or on a mesh from there in each share."""
+
+    first: Any
+    m: int = field(metadata={"static": True})
+    mesh: Any = field(default=None, metadata={"static": True})
+
+    def _in_shares(self, array: Array) -> Array:
+        return split(array, self.mesh).reshape(*array.shape[:-1], shares(self.mesh), -1)
+
+    def _joined(self, array: Array) -> Array:
+        return split(array.reshape(*array.shape[:-2], -1), self.mesh)
+
+    def cut(self, array: Array) -> Array:
+        """The block's part (..., m) of array (..., M)."""
+        width = self.m // shares(self.mesh)
+        return self._joined(lax.dynamic_slice_in_dim(self._in_shares(array), self.first, width, -1))
+
+    def paste(self, array: Array, part: Array) -> Array:
+        """array (..., M) with part (..., m) in the block's place."""
+        whole, part = self._in_shares(array), self._in_shares(part)
+        return self._joined(lax.dynamic_update_slice_in_dim(whole, part, self.first, -1))
+
+    def index(self, total: int) -> Array:
+        """The block's column numbers (m,), among `total` columns."""
+        count = shares(self.mesh)
+        starts = jnp.arange(0, total, total // count, dtype=jnp.int32)[:, None] + self.first
+        return self._joined(starts + jnp.arange(self.m // count, dtype=jnp.int32))
+
+
 class Block(Protocol):
-    """Consecutive columns of D matrices, on the device. A pytree."""
+    """Some columns of D matrices, on the device. A pytree."""
 
     @property
     def shape(self) -> tuple[int, int, int]: ...
@@ -62,11 +99,32 @@ class Design(Protocol):
     def encode(self, vectors: Any) -> Any:
         """Vectors (B, W, n), or one group of `Digits`, in the form that the blocks multiply."""
 
-    def fold(self, step: Callable[[T, Block, Any], T], carry: T) -> T:
-        """Apply `step(carry, block, first column)` to blocks, which may overlap."""
+    def fold(self, step: Callable[[T, Block, Span], T], carry: T) -> T:
+        """Apply `step(carry, block, span)` to blocks, which may overlap."""
 
     def columns(self, index: Array) -> Array:
         """Columns index (D, k) as rows: (D, k, n). An index past the end gives any column."""
+
+
+class Splittable(Design, Block, Protocol):
+    """A resident design whose columns lie along one axis of one array, so that it can be split."""
+
+    @property
+    def stored(self) -> Array: ...
+
+    @property
+    def column_axis(self) -> int: ...
+
+    @property
+    def inert(self) -> int:
+        """The stored value of a column that can never be selected."""
+
+    def holding(self, stored: Any) -> "Splittable": ...
+
+    def stored_columns(self, index: Array) -> Array:
+        """`columns`, before `unpack`."""
+
+    def unpack(self, stored: Array) -> Array: ...
 
 
 @runtime_checkable
@@ -74,18 +132,41 @@ class Source(Protocol):
     """An X that is not an array, and makes its own designs."""
 
     screens: bool  # Whether a scan in full precision is so slow that it should always be screened.
+    splits: bool  # Whether its columns can be shared out over a mesh.
 
     def labels(self) -> dict[str, Any]:
         """The fields with which a Fit identifies the columns."""
 
     def design(self, dtype: Any, device: Any, memory: int) -> Design:
-        """For an ordinary call, with blocks that suit `memory` bytes."""
+        """For an ordinary call, in `memory` bytes. If it `splits`, `device` may be a mesh."""
 
     def resident(self, dtype: Any) -> Design:
         """For a traced call."""
 
     def loaded(self) -> Any:
         """Its device arrays or tracers, if it has any."""
+
+
+def fold_stream(
+    step: Callable[[T, Block, Span], T],
+    carry: T,
+    load: Callable[[int, int], Block],
+    m: int,
+    widest: int,
+    mesh: Any = None,
+) -> T:
+    """`fold` over m columns in blocks of one shape, which `load(first, width)` sends to the device.
+
+    Each is loaded while the step before it runs, and at most two exist at once.
+    """
+    blocks = -(-m // max(widest, 1))
+    width = -(-m // blocks)
+    for start in range(0, m, width):
+        first = min(start, m - width)
+        block = load(first, width)
+        span = Span(np.int32(first), block.shape[2], mesh)
+        carry = step(jax.block_until_ready(carry), block, span)
+    return carry
 
 
 def compiled(**options: Any) -> Callable[[Callable[..., T]], Callable[..., T]]:

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import pairwise
 from typing import Any, TypeVar
@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from wlasso_jax._designs.base import Block, Moments
+from wlasso_jax._designs.base import Block, Moments, Span
 from wlasso_jax._designs.digits import Digits
 from wlasso_jax._jax import einsum, inner
 
@@ -51,8 +51,8 @@ class Resident(ABC):
     def power_sums(self, weights: Array, shift: Array, gain: Array) -> Sums:
         """Weighted sums of d, d^2 and |d| down each column, where d = (x - shift) * gain."""
 
-    def fold(self, step: Callable[[T, Block, Any], T], carry: T) -> T:
-        return step(carry, self, 0)
+    def fold(self, step: Callable[[T, Block, Span], T], carry: T) -> T:
+        return step(carry, self, Span(0, self.shape[2]))
 
     def encode(self, vectors: Array) -> Array:
         return vectors
@@ -100,6 +100,20 @@ class Dense(Resident):
     stored: Array
     transposed: bool = field(default=False, metadata={"static": True})
     trim: int = field(default=0, metadata={"static": True})
+    inert = 0
+
+    @property
+    def column_axis(self) -> int:
+        return self.stored.ndim - 1 - self.transposed
+
+    def holding(self, stored: Any) -> "Dense":
+        return replace(self, stored=stored)
+
+    def stored_columns(self, index: Array) -> Array:
+        return self.columns(index)
+
+    def unpack(self, stored: Array) -> Array:
+        return stored
 
     @property
     def data(self) -> Array:
@@ -159,8 +173,9 @@ class Dense(Resident):
             )
             return _add(total(total(tuple(grouped), 4)), total(rest)) if size else total(rest)
 
-        # A sum across stored rows is quick only over a few of them.
-        size = -(-n // -(-n // max(16 if jax.default_backend() == "cpu" else 1024, n // 1024)))
+        # A sum across stored rows is quick only over a few of them. On a GPU, XLA would store
+        # every term of a longer one.
+        size = -(-n // -(-n // max(16, n // 1024)))
 
         def add_group(group: Array, sums: Sums) -> Sums:
             first = jnp.minimum(group * size, n - size)  # The last overlaps the one before.

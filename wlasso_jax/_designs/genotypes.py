@@ -5,8 +5,9 @@ missing call takes the column's mean over the problem's own samples.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
+from itertools import cycle
 from typing import Any, Protocol, TypeVar
 
 import jax
@@ -14,10 +15,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from wlasso_jax._designs.base import Block, Moments
+from wlasso_jax._designs.base import Block, Moments, Span, fold_stream
 from wlasso_jax._designs.digits import Digits, rounded
 from wlasso_jax._designs.host import aligned_empty
-from wlasso_jax._jax import einsum, namespace
+from wlasso_jax._jax import einsum, namespace, on_cpu
 
 T = TypeVar("T")
 
@@ -72,24 +73,35 @@ def _mixed(mix: Array, sums: Array) -> Array:
 class Packed:
     """Codes (m, bytes) on the device, of which the samples rows (n,) are used."""
 
-    codes: Array
+    stored: Array
     rows: Array
     like: Array  # An empty array of the dtype to compute in.
     resident = True
     has_missing = True
+    column_axis = 0
+    inert = 0b01010101  # Every call is missing.
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        return 1, len(self.rows), len(self.codes)
+        return 1, len(self.rows), len(self.stored)
 
-    def fold(self, step: Callable[[T, Block, Any], T], carry: T) -> T:
-        return step(carry, self, 0)
+    def fold(self, step: Callable[[T, Block, Span], T], carry: T) -> T:
+        return step(carry, self, Span(0, self.shape[2]))
+
+    def holding(self, stored: Any) -> "Packed":
+        return replace(self, stored=stored)
+
+    def stored_columns(self, index: Array) -> Array:
+        return jnp.take(self.stored, index, 0, mode="clip")
+
+    def unpack(self, stored: Array) -> Array:
+        return decode(stored, self.rows, self.like.dtype)
 
     def columns(self, index: Array) -> Array:
-        return decode(jnp.take(self.codes, index, 0, mode="clip"), self.rows, self.like.dtype)
+        return self.unpack(self.stored_columns(index))
 
     def encode(self, vectors: Array | Digits) -> tuple[Digits, Array]:
-        return _encode(vectors, self.rows, self.codes.shape[1])
+        return _encode(vectors, self.rows, self.stored.shape[1])
 
     def _products(
         self, planes: Callable[..., list[Planes]], quarters: Array, *extra: Array
@@ -98,19 +110,19 @@ class Packed:
 
         `planes` makes them from the codes, and from the matching rows of any `extra` arrays.
         """
-        m, width = self.codes.shape
-        tile = _TILE_BYTES["cpu" if jax.default_backend() == "cpu" else "gpu"]
+        m, width = self.stored.shape
+        tile = _TILE_BYTES["cpu" if on_cpu() else "gpu"]
         tiles = -(-m // max(16, tile * (1 + (quarters.shape[2] > 16)) // width))
         size = -(-m // tiles)
         dot = partial(jnp.dot, preferred_element_type=jnp.int32)
 
         def add_tile(i: Array, total: Array) -> Array:
             first = jnp.minimum(i * size, m - size)
-            rows = (lax.dynamic_slice_in_dim(a, first, size) for a in (self.codes, *extra))
+            rows = (lax.dynamic_slice_in_dim(a, first, size) for a in (self.stored, *extra))
             sums = [reduce(jnp.add, map(dot, four, quarters)) for four in planes(*rows)]
             return lax.dynamic_update_slice_in_dim(total, jnp.stack(sums), first, 1)
 
-        kinds = len(jax.eval_shape(planes, self.codes, *extra))
+        kinds = len(jax.eval_shape(planes, self.stored, *extra))
         total = jnp.zeros((kinds, m, quarters.shape[2]), jnp.int32)
         return lax.fori_loop(0, tiles, add_tile, total)
 
@@ -144,7 +156,7 @@ class Packed:
 
     def shares(self, weights: Array) -> Array:
         """The weight (4, V, m) on 0, 1 and 2 copies and on missing calls. An empty class has 0."""
-        width, top = self.codes.shape[1], weights.max(-1, keepdims=True)
+        width, top = self.stored.shape[1], weights.max(-1, keepdims=True)
 
         def words(codes: Array) -> Array:
             codes = jnp.pad(codes, ((0, 0), (0, -width % 4)))
@@ -158,7 +170,9 @@ class Packed:
             masks = words(reduce(jnp.bitwise_or, [quarters[k] << 2 * k for k in range(4)]).T)
 
             def count(mask: Array) -> tuple[Array, ...]:
-                bits = tuple(lax.population_count(a & mask) for a in _indicators(words(self.codes)))
+                bits = tuple(
+                    lax.population_count(a & mask) for a in _indicators(words(self.stored))
+                )
                 add = partial(jax.tree.map, jnp.add)
                 return lax.reduce(bits, (jnp.uint32(0),) * 3, add, (1,))
 
@@ -217,18 +231,16 @@ class PackedStream:
         self.source.read_codes(variants, buffer)
         return jax.device_put(buffer, self.device)
 
-    def fold(self, step: Callable[[T, Block, Any], T], carry: T) -> T:
-        blocks = -(-self.m // max(1, self.block_bytes // self.width))
-        size = -(-self.m // blocks)
-        # One buffer is filled while the step before works on the other.
-        buffers = [aligned_empty((size, self.width), np.uint8) for _ in range(2)]
+    def fold(self, step: Callable[[T, Block, Span], T], carry: T) -> T:
+        widest = min(max(1, self.block_bytes // self.width), self.m)
+        buffers = cycle([aligned_empty((widest, self.width), np.uint8) for _ in range(2)])
         like = jnp.zeros(0, self.dtype)
-        for i in range(blocks):
-            first = min(i * size, self.m - size)
-            codes = self._upload(np.arange(first, first + size), buffers[i % 2])
-            carry = jax.block_until_ready(carry)
-            carry = step(carry, Packed(codes, self.rows, like), np.int32(first))
-        return carry
+
+        def load(first: int, size: int) -> Block:
+            codes = self._upload(np.arange(first, first + size), next(buffers)[:size])
+            return Packed(codes, self.rows, like)
+
+        return fold_stream(step, carry, load, self.m, widest)
 
     def columns(self, index: Array) -> Array:
         codes = self._upload(np.minimum(np.asarray(index)[0], self.m - 1))

@@ -8,10 +8,12 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 from jax import Array
+from jax.sharding import Mesh
 
-from wlasso_jax._designs.base import Block, Design
+from wlasso_jax._designs.base import Block, Design, Span, fold_stream
 from wlasso_jax._designs.dense import Dense, Joined, Resident
 from wlasso_jax._designs.memory import memory_budget
+from wlasso_jax._designs.sharded import Sharded, ShardedStream
 
 T = TypeVar("T")
 # Gives a buffer of some size and dtype. On the CPU the design lives in that buffer.
@@ -101,14 +103,11 @@ class Streamed:
     def shape(self) -> tuple[int, int, int]:
         return self.source.shape
 
-    def fold(self, step: Callable[[T, Block, Any], T], carry: T) -> T:
-        m, width = self.shape[2], min(self.block_columns, self.shape[2])
-        for start in range(0, m, width):
-            first = min(start, m - width)  # The last block overlaps, so all share one shape.
-            block = upload(self.source[..., first : first + width], self.dtype, self.device)
-            # The copy above overlaps the previous step. Waiting keeps blocks from piling up.
-            carry = step(jax.block_until_ready(carry), block, np.int32(first))
-        return carry
+    def fold(self, step: Callable[[T, Block, Span], T], carry: T) -> T:
+        def load(first: int, width: int) -> Block:
+            return upload(self.source[..., first : first + width], self.dtype, self.device)
+
+        return fold_stream(step, carry, load, self.shape[2], self.block_columns)
 
     def encode(self, vectors: Array) -> Array:
         return vectors
@@ -119,8 +118,33 @@ class Streamed:
         return jax.device_put(rows.astype(self.dtype), self.device)
 
 
+def _sharded(X: Any, dtype: np.dtype, mesh: Mesh) -> Design:
+    if isinstance(X, jax.Array):
+        return Sharded.of(Dense(X.astype(dtype)), mesh)
+    stored, transposed = _storage_order(X[None] if X.ndim == 2 else X)
+
+    def read(columns: np.ndarray | slice) -> np.ndarray:
+        return np.ascontiguousarray(
+            stored[:, columns] if transposed else stored[..., columns], dtype
+        )
+
+    device = mesh.local_devices[0]
+    if device.platform != "cpu":
+        room, block = 2 * memory_budget(device), _BLOCK_BYTES["gpu"]
+    else:  # The devices of a process share its memory, and a memory map is left on disk.
+        room = 0 if isinstance(X, np.memmap) else memory_budget(device) // len(mesh.local_devices)
+        block = _BLOCK_BYTES["cpu"]
+    empty = Dense(read(slice(0)), transposed)  # type: ignore[arg-type]
+    return ShardedStream(empty, read, X.shape[-1], mesh).sized(room, block)
+
+
 def as_design(X: Any, dtype: np.dtype, device: Any, allocate: Allocator = np.empty) -> Design:
-    """The fastest design for X (D, n, M) or (n, M) that makes no large copy of it on the CPU."""
+    """The fastest design for X (D, n, M) or (n, M) that makes no large copy of it on the CPU.
+
+    `device` may be a mesh, which a JAX array must already lie on.
+    """
+    if isinstance(device, Mesh):
+        return _sharded(X, dtype, device)
     size = math.prod(X.shape) * dtype.itemsize
     on_cpu = device.platform == "cpu"
     if isinstance(X, jax.Array) and X.dtype == dtype and X.devices() == {device}:

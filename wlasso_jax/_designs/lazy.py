@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from wlasso_jax._designs.base import Block
+from wlasso_jax._designs.base import Block, Span
 from wlasso_jax._designs.dense import Dense
-from wlasso_jax._jax import is_traced
+from wlasso_jax._jax import is_traced, on_cpu
 
 T = TypeVar("T")
 
@@ -43,14 +43,14 @@ class Lazy:
             self.evaluate(self.points, jnp.minimum(index[0], self.m - 1))[None]
         )
 
-    def fold(self, step: Callable[[T, Block, Any], T], carry: T) -> T:
-        elements = _BLOCK_ELEMENTS["cpu" if jax.default_backend() == "cpu" else "gpu"]
+    def fold(self, step: Callable[[T, Block, Span], T], carry: T) -> T:
+        elements = _BLOCK_ELEMENTS["cpu" if on_cpu() else "gpu"]
         size = min(self.m, max(elements // len(self.points), 32))
 
         def visit(i: Any, carry: T) -> T:
             first = jnp.minimum(i * size, self.m - size).astype(jnp.int32)
             block = self.columns(first + np.arange(size, dtype=np.int32)[None])
-            return step(carry, Dense(block, transposed=True), first)
+            return step(carry, Dense(block, transposed=True), Span(first, size))
 
         count = -(-self.m // size)
         if is_traced(self):

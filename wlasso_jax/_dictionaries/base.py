@@ -84,6 +84,7 @@ class Evaluated:
 
     ndim = 2
     screens = False
+    splits = False
 
     def __init__(self, dictionary: Dictionary, points: Any) -> None:
         self.dictionary, self.points = dictionary, points

@@ -2,6 +2,7 @@
 
 import io
 import threading
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +15,7 @@ from wlasso_jax._plink.variants import Variants
 
 MAGIC = b"\x6c\x1b\x01"
 _PROBED_VARIANTS = 2000
-_SEEKING = threading.Lock()  # Threads share the position in an open file.
+SEEKING = threading.Lock()  # Threads share the position in an open file.
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class CodeFile:
     offset: int
     m: int
     width: int
+    # Makes sure that some rows are in the file, if it is written on demand.
+    prepare: Callable[[np.ndarray], None] = lambda rows: None
 
     def rows(self) -> np.ndarray:
         """A new map on each call, so that pages which have been read do not stay resident."""
@@ -33,7 +36,7 @@ class CodeFile:
     def read_run(self, first: int, out: np.ndarray) -> None:
         """Fill out (k, width) with consecutive rows. Reading is twice as fast as mapping them."""
         opened = self.file.open("rb") if isinstance(self.file, Path) else nullcontext(self.file)
-        with _SEEKING, opened as file:
+        with SEEKING, opened as file:
             file.seek(self.offset + int(first) * self.width)
             if file.readinto(out.data) != out.size:
                 raise ValueError(f"{self.file} was truncated while it was in use.")

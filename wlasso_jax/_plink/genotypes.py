@@ -7,10 +7,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax.sharding import Mesh
 
-from wlasso_jax._designs import Design, memory_budget
+from wlasso_jax._designs import Design, Span, memory_budget
 from wlasso_jax._designs.genotypes import Packed, PackedStream, decode
+from wlasso_jax._designs.sharded import ShardedStream
+from wlasso_jax._jax import ordinary
+from wlasso_jax._mesh import exchange
 from wlasso_jax._plink.bed import CodeFile
 from wlasso_jax._plink.people import People
 from wlasso_jax._plink.variants import Trained, Variants
@@ -38,21 +41,23 @@ class Fileset:
         which, rows = self.places[variants].T
         for number in np.unique(which):
             file, mine = self.files[number], which == number
+            file.prepare(rows[mine])
             if mine.all() and (np.diff(rows) == 1).all():
                 file.read_run(rows[0], out)
             else:
                 out[mine] = file.rows()[rows[mine]]
 
-    def codes(self, variants: np.ndarray) -> np.ndarray:
+    def codes(self, variants: np.ndarray | slice) -> np.ndarray:
+        if isinstance(variants, slice):
+            variants = np.arange(*variants.indices(len(self.places)))
         out = np.empty((len(variants), self.width), np.uint8)
         self.read_codes(variants, out)
         return out
 
 
 @jax.jit
-def _add_shares(total: Any, block: Packed, first: Any) -> Any:
-    counts = block.shares(jnp.ones((1, block.shape[1]), total.dtype))[:, 0]
-    return lax.dynamic_update_slice_in_dim(total, counts, first, 1)
+def _add_shares(total: Any, block: Packed, span: Span) -> Any:
+    return span.paste(total, block.shares(jnp.ones((1, block.shape[1]), total.dtype))[:, 0])
 
 
 @jax.tree_util.register_pytree_node_class
@@ -70,6 +75,7 @@ class Genotypes:
 
     ndim = 2
     screens = True
+    splits = True
     dtype = np.dtype(np.int8)
 
     def __init__(self, fileset: Fileset, codes: Any = None) -> None:
@@ -84,10 +90,22 @@ class Genotypes:
             return decode(self.codes[columns], jnp.asarray(rows), jnp.result_type(float)).T
         return decode(self.fileset.codes(columns), rows, float).T
 
-    def counts(self) -> np.ndarray:
-        """How many people have 0, 1 and 2 copies and a missing call in each column: (4, M)."""
-        with jax.enable_x64(True):
-            design = self.design(np.dtype(float), jax.local_devices()[0])
+    def counts(self, mesh: Mesh | None = None) -> np.ndarray:
+        """How many people have 0, 1 and 2 copies and a missing call in each column: (4, M).
+
+        Given a mesh, each of its processes counts only its own share.
+        """
+        if mesh is not None and mesh.is_multi_process:
+            columns = np.array_split(np.arange(self.shape[1]), mesh.size)
+            own = dict(zip(mesh.devices.flat, columns, strict=True))
+            found = {
+                d: self.subset(variants=own[d]).counts().T.tobytes() for d in mesh.local_devices
+            }
+            return np.frombuffer(b"".join(exchange(mesh, found)), int).reshape(-1, 4).T
+        if self.shape[1] == 0:
+            return np.zeros((4, 0), int)
+        with ordinary(device := jax.local_devices()[0]):
+            design = self.design(np.dtype(float), device)
             return np.asarray(design.fold(_add_shares, jnp.zeros((4, self.shape[1]))), int)
 
     def subset(
@@ -121,18 +139,21 @@ class Genotypes:
 
     def design(self, dtype: np.dtype, device: Any, memory: int = 2**62) -> Design:
         """Resident if it is loaded, or if it fits on an accelerator. Otherwise streamed."""
-        m, width, on_cpu = self.shape[1], self.fileset.width, device.platform == "cpu"
-        if self.codes is not None or (not on_cpu and m * width <= 2 * memory_budget(device)):
-            return jax.device_put(self.resident(dtype), device)
-        rows = jax.device_put(self.fileset.rows, device)
+        mesh = device if isinstance(device, Mesh) else None
+        device, files = mesh.local_devices[0] if mesh else device, self.fileset
+        m, on_cpu, rows = self.shape[1], device.platform == "cpu", jnp.asarray(files.rows)
+        room = 0 if on_cpu else 2 * memory_budget(device)
         block = min(_BLOCK_BYTES["cpu" if on_cpu else "gpu"], memory // 32)
-        return PackedStream(self.fileset, m, width, rows, dtype, device, block)
+        if mesh:
+            empty = Packed(files.codes(slice(0)), rows, jnp.zeros(0, dtype))  # type: ignore[arg-type]
+            return ShardedStream(empty, files.codes, m, mesh).sized(room, block)
+        if self.codes is not None or m * files.width <= room:
+            return jax.device_put(self.resident(dtype), device)
+        return PackedStream(files, m, files.width, rows, dtype, device, block)
 
     def tree_flatten(self) -> tuple[tuple[Any], Fileset]:
         loaded = self.codes is not None
-        return (
-            self.codes if loaded else self.fileset.codes(np.arange(self.shape[1])),
-        ), self.fileset
+        return (self.codes if loaded else self.fileset.codes(slice(None)),), self.fileset
 
     @classmethod
     def tree_unflatten(cls, fileset: Fileset, leaves: tuple[Any]) -> "Genotypes":

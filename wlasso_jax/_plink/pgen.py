@@ -3,13 +3,14 @@
 import os
 import tempfile
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from wlasso_jax._plink.bed import CodeFile, pack
+from wlasso_jax._plink.bed import SEEKING, CodeFile, pack
 from wlasso_jax._plink.people import People
 from wlasso_jax._plink.sheets import read_sheet
 from wlasso_jax._plink.variants import Variants
@@ -56,44 +57,62 @@ def _refuse_dosages(reader: Any, numbers: np.ndarray, variants: Variants, path: 
         )
 
 
+@contextmanager
+def _sound(prefix: str) -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise ValueError(f"{prefix} is not a sound PLINK 2 fileset: {str(error).strip()}") from None
+
+
 def open_pgen(
-    prefix: str, wanted: Callable[[Variants], np.ndarray], hard_calls: bool, report: Report
+    prefix: str, wanted: Callable[[Variants], np.ndarray], hard_calls: bool, report: Report | None
 ) -> tuple[People, Variants, np.ndarray, CodeFile]:
-    """People, all columns, the mask of those that are `wanted`, and the codes of those alone."""
+    """People, all columns, the mask of those that are `wanted`, and the codes of those alone.
+
+    They are all recoded now, unless `report` is None. Then each waits until it is first read.
+    """
     try:
         import pgenlib
     except ModuleNotFoundError:
         raise ValueError("Reading .pgen needs pgenlib: pip install pgenlib") from None
     path, people = Path(prefix + ".pgen"), read_sheet(Path(prefix + ".psam")).people
-    n, file = len(people), tempfile.TemporaryFile()  # noqa: SIM115
-    try:
-        with (
-            pgenlib.PvarReader(os.fsencode(pvar_path(prefix))) as pvar,
-            pgenlib.PgenReader(os.fsencode(path), raw_sample_ct=n, pvar=pvar) as reader,
-        ):
-            variants, numbers = _columns(pvar)
-            mask = wanted(variants)
-            kept, step = np.flatnonzero(mask), max(1, _BLOCK_CALLS // n)
-            check = not hard_calls and _may_hold_dosages(path)
-            for first in range(0, len(kept), step):
-                block = kept[first : first + step]
-                variant, allele = numbers[block].T.copy()
-                if check:
-                    _refuse_dosages(reader, variant, variants[block], path)
-                counts = np.empty((len(block), n), np.int8)
-                reader.read_list(variant, counts)
-                for row in np.flatnonzero(allele > 1):
-                    reader.read(variant[row], counts[row], allele_idx=allele[row])
-                file.write(pack(counts).data)
-                report(first + len(block), len(kept))
-        file.flush()
-    except BaseException as error:
-        file.close()
-        if isinstance(error, RuntimeError):
-            raise ValueError(
-                f"{prefix} is not a sound PLINK 2 fileset: {str(error).strip()}"
-            ) from None
-        raise
-    codes = CodeFile(file, 0, len(kept), -(-n // 4))
-    weakref.finalize(codes, file.close)
+    n, width = len(people), -(-len(people) // 4)
+    with ExitStack() as stack, _sound(prefix):
+        file = stack.enter_context(tempfile.TemporaryFile())
+        pvar = stack.enter_context(pgenlib.PvarReader(os.fsencode(pvar_path(prefix))))
+        reader = stack.enter_context(
+            pgenlib.PgenReader(os.fsencode(path), raw_sample_ct=n, pvar=pvar)
+        )
+        variants, numbers = _columns(pvar)
+        mask = wanted(variants)
+        kept, step = np.flatnonzero(mask), max(1, _BLOCK_CALLS // n)
+        check, done = not hard_calls and _may_hold_dosages(path), np.zeros(len(kept), bool)
+        file.truncate(len(kept) * width)
+
+        def recode(rows: np.ndarray) -> None:
+            variant, allele = numbers[kept[rows]].T.copy()
+            if check:
+                _refuse_dosages(reader, variant, variants[kept[rows]], path)
+            counts = np.empty((len(rows), n), np.int8)
+            reader.read_list(variant, counts)
+            for row in np.flatnonzero(allele > 1):
+                reader.read(variant[row], counts[row], allele_idx=allele[row])
+            file.seek(int(rows[0]) * width)
+            file.write(pack(counts).data)
+            file.flush()
+            done[rows] = True
+
+        def prepare(rows: np.ndarray) -> None:
+            with SEEKING, _sound(prefix):
+                rows = np.unique(rows[~done[rows]])
+                for run in np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1):
+                    for first in range(0, len(run), step):
+                        recode(run[first : first + step])
+
+        for first in range(0, len(kept), step) if report else ():
+            prepare(np.arange(first, end := min(first + step, len(kept))))
+            report(end, len(kept))  # type: ignore[misc]
+        codes = CodeFile(file, 0, len(kept), width, prepare)
+        weakref.finalize(codes, stack.pop_all().close)
     return people, variants, mask, codes

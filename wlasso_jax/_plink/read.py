@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from wlasso_jax._batch.placement import chosen_mesh
 from wlasso_jax._designs.genotypes import MAX_SAMPLES
 from wlasso_jax._plink.bed import open_bed
 from wlasso_jax._plink.genotypes import Fileset, Genotypes
@@ -79,7 +80,10 @@ def _listed_ids(listed: Location | Iterable[str]) -> set[str]:
 
 
 def _join(
-    locations: Sequence[Location], lists: dict[str, set[str]], hard_calls: bool, report: Report
+    locations: Sequence[Location],
+    lists: dict[str, set[str]],
+    hard_calls: bool,
+    report: Report | None,
 ) -> Genotypes:
     dropped = dict.fromkeys(lists, 0)
 
@@ -147,6 +151,7 @@ def read_plink(
     geno: float | None = None,
     hard_calls: bool = False,
     progress: bool | Report | None = None,
+    device: Any = None,
 ) -> Genotypes:
     """Open PLINK files as a design, which counts the A1 (ALT) allele and imputes missing calls.
 
@@ -161,6 +166,8 @@ def read_plink(
         geno: The largest share of missing calls among them.
         hard_calls: Use the hard calls of a .pgen that holds dosages, instead of refusing it.
         progress: As for `fit`, while a .pgen is recoded to a temporary file of n M / 4 bytes.
+        device: As for `fit`. If it spans several processes, each recodes and filters only its
+            own share of the variants.
     """
     for name, value, top in (("maf", maf, 0.5), ("geno", geno, 1)):
         if value is not None and not 0 <= value <= top:
@@ -171,8 +178,10 @@ def read_plink(
         raise ValueError("No fileset is named.")
     named = {"extract": extract, "exclude": exclude}
     lists = {option: _listed_ids(ids) for option, ids in named.items() if ids is not None}
+    mesh = chosen_mesh(None, device)
     with reporting(progress, "Reading") as report:
-        genotypes = _require_some(_join(locations, lists, hard_calls, report))
+        now = None if mesh.is_multi_process else report
+        genotypes = _require_some(_join(locations, lists, hard_calls, now))
 
     everyone, mask, dropped = genotypes.people, np.ones(genotypes.shape[0], bool), {}
     for option, listed in (("keep", keep), ("remove", remove)):
@@ -184,7 +193,7 @@ def read_plink(
     if maf is None and geno is None:
         return genotypes
 
-    none, one, two, missing = genotypes.counts()
+    none, one, two, missing = genotypes.counts(mesh)
     minor = (one + 2 * np.minimum(none, two)) / np.maximum(2 * (none + one + two), 1)
     complete = missing / genotypes.shape[0] <= (1 if geno is None else geno) + _TIE
     common = minor >= (maf or 0) - _TIE

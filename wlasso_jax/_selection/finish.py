@@ -86,7 +86,7 @@ class Selecting:
         fit = as_fit(
             real([[choice.threshold]]),
             refit._replace(status=status),
-            survey.m,
+            chunk.m,
             survey.problem.fill,
             is_path=False,
             keep=False,

@@ -9,6 +9,7 @@ import numpy as np
 
 from wlasso_jax._batch.task import Chunk
 from wlasso_jax._call import limits
+from wlasso_jax._mesh import to_host
 from wlasso_jax._solver.drivers import precision_only
 from wlasso_jax._solver.solution import Solution
 from wlasso_jax._solver.solve import solve
@@ -63,5 +64,5 @@ def follow(
 
 def follow_to_size(chunk: Chunk, sizes: np.ndarray) -> list[Trail]:
     """Each path until more than sizes (B,) columns have a nonzero coefficient, free ones aside."""
-    sizes = sizes + np.asarray(chunk.problem.penalty == 0).sum(-1)
+    sizes = sizes + (to_host(chunk.problem.penalty) == 0).sum(-1)
     return follow(chunk, lambda row, _, solution: np.count_nonzero(solution.coef) > sizes[row])

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from wlasso_jax._batch.task import Chunk
+from wlasso_jax._mesh import to_host
 from wlasso_jax._rates import Rate, tuning
 from wlasso_jax._selection.confirm import Confirmation
 from wlasso_jax._selection.paths import Trail, follow, follow_to_size
@@ -27,7 +28,7 @@ class Choice(NamedTuple):
 
 def _counts(chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
     """Each problem's rows of positive weight, and columns that could be selected."""
-    penalty = np.asarray(chunk.problem.penalty)
+    penalty = to_host(chunk.problem.penalty)
     m = (np.isfinite(penalty) & (penalty > 0)).sum(-1)
     return (np.asarray(chunk.problem.root_weight) > 0).sum(-1), np.maximum(m, 1)
 
@@ -108,7 +109,7 @@ class LassoRule:
         r = tuning(n, m, self.A, sigma, self.rate)
         # With no noise at all, y is constant and any r selects nothing.
         trails = follow(chunk, lambda *_: True, np.where(r == 0, 1, r)[:, None])
-        penalised, choices = np.asarray(chunk.problem.penalty) > 0, []
+        penalised, choices = to_host(chunk.problem.penalty) > 0, []
         for row, trail in enumerate(trails):
             status = before[row].status or trail.status
             columns = np.concatenate([np.zeros(0, int), *trail.supports])

@@ -11,6 +11,7 @@ from wlasso_jax._batch.task import Chunk
 from wlasso_jax._call import Call, SolverKeywords
 from wlasso_jax._fit import warn_of_failures
 from wlasso_jax._inputs import count, number, random_seed
+from wlasso_jax._mesh import to_host
 from wlasso_jax._selection.paths import follow_to_size
 from wlasso_jax._selection.resampling import shuffled, weights
 from wlasso_jax._sparse import stack
@@ -40,7 +41,7 @@ class Stability(NamedTuple):
 
 def _halves(chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
     """Each problem's last support within its size, counted from 1 since 0 is padding."""
-    sizes, penalty = np.asarray(chunk.per_problem["size"]), np.asarray(chunk.problem.penalty)
+    sizes, penalty = np.asarray(chunk.per_problem["size"]), to_host(chunk.problem.penalty)
     trails, chosen = follow_to_size(chunk, sizes), []
     for trail, size, factors in zip(trails, sizes, penalty, strict=True):
         supports = [np.zeros(0, np.int32)] + [at[factors[at] > 0] for at in trail.supports]

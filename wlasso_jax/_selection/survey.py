@@ -8,12 +8,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from wlasso_jax._batch.task import Chunk
-from wlasso_jax._designs import compiled
+from wlasso_jax._designs import Span, compiled
 from wlasso_jax._designs.digits import mixed, rounded
 from wlasso_jax._jax import einsum, rows_of
+from wlasso_jax._mesh import to_host
 from wlasso_jax._solver.problem import Problem, raw_columns, standardised
 
 _GATHER_ELEMENTS = 2**19
@@ -25,20 +26,20 @@ _standardised = jax.jit(standardised)
 def _measure_block(
     total: Array,
     block: Any,
-    first: Any,
+    span: Span,
     encoded: Any,
     problem: Problem,
     extra: tuple[Array, ...],
     measure: Callable[..., Array],
     mixing: tuple[Array, Array] | None,
 ) -> Array:
-    part = problem.in_block(first, block.shape[2])
+    part = problem.in_block(span)
     if mixing is None:
         products = block.multiply(encoded, part.mean, part.fill)[0]
     else:
         products = mixed(*mixing, block.estimate(encoded, part.fill)[0], part.mean[0])
     found = measure(products * part.inverse_scale, *extra)
-    return lax.dynamic_update_slice_in_dim(total, found.astype(total.dtype), first, 0)
+    return span.paste(total, found.astype(total.dtype))
 
 
 def _gains(products: Array, duals: Array, pulls: Array, charge: Array) -> Array:
@@ -67,7 +68,7 @@ class Survey:
         self.rows = np.flatnonzero(root > 0)
         self.root, self.n, self.m = root[self.rows], len(self.rows), chunk.design.shape[2]
         self.y, self.unit = self._host(problem.y), float(np.asarray(problem.unit)[0])
-        self.penalty = np.asarray(problem.penalty)[0]
+        self.penalty = to_host(problem.penalty)[0]
         self.eps = float(np.finfo(problem.y.dtype).eps)
         self.tiny = self.eps**0.6  # A squared length below this is taken for round-off.
         nuisance = self._host(problem.nuisance.columns)
@@ -109,7 +110,7 @@ class Survey:
         extra = tuple(np.asarray(a, spread.dtype) for a in extra)
         step = partial(_measure_block, problem=self.problem, measure=measure, mixing=mixing)
         step = partial(step, encoded=encoded, extra=extra)
-        return np.array(self.design.fold(step, jnp.zeros(self.m, jnp.float32)))
+        return to_host(self.design.fold(step, jnp.zeros(self.m, jnp.float32))).copy()
 
     def move_gains(
         self,

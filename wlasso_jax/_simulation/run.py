@@ -10,7 +10,8 @@ import numpy as np
 from jax import Array, lax
 
 from wlasso_jax._batch.layout import Split
-from wlasso_jax._call import SolverKeywords, chosen_device
+from wlasso_jax._batch.placement import chosen_device
+from wlasso_jax._call import SolverKeywords
 from wlasso_jax._designs import memory_budget
 from wlasso_jax._fit import fit
 from wlasso_jax._inputs import Checks, count, random_seed

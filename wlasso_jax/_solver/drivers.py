@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from wlasso_jax._designs import Design
 from wlasso_jax._jax import namespace, put, rows_of, side_by_side
+from wlasso_jax._mesh import to_host
 from wlasso_jax._solver.plan import Plan
 from wlasso_jax._solver.rounds import (
     Path,
@@ -106,7 +107,9 @@ def _drive_eagerly(
     """A Python loop: it grows the working sets as needed, streams, reports and answers Ctrl-C."""
     solution, length, m = Solution(*map(np.array, solution)), solution.kkt.shape[1], design.shape[2]
     while teams := [team for team in teams if team.done.min() < length]:
-        proposals = side_by_side(lambda team: team.propose(design, plan.on_cpu), teams)
+        proposals = side_by_side(
+            lambda team: team.propose(design, plan.on_cpu), teams, plan.threads
+        )
         turns = list(zip(teams, proposals, strict=True))
         if screen:
             scans = screen([team.request(proposal) for team, proposal in turns])
@@ -194,12 +197,12 @@ def drive(
         given = path, done, score, warm
         if rows.stop - rows.start < batch:
             given = rows_of(given, rows)
-        needed = 0 if given[3] is None else np.count_nonzero(given[3], -1).max() * 5 // 4
+        needed = 0 if given[3] is None else np.count_nonzero(to_host(given[3]), -1).max() * 5 // 4
         fitting = [size for size in sizes if size >= min(needed, 2 * n, sizes[-1])]
         return _Team(rows, given[0], begin(*given, window, fitting[0]), fitting)
 
     # A screened working set costs as much as a scan, so each problem gets just the one it needs.
     width = 1 if apart else batch
     teams = [team(slice(first, first + width)) for first in range(0, batch, width)]
-    screen = Screen(design, path.problem, score, plan.doubt) if plan.screens else None
+    screen = Screen(design, path.problem, score, plan) if plan.screens else None
     return _drive_eagerly(design, teams, screen, solution, plan, watch, sink)

@@ -5,6 +5,7 @@ coefficients, and the gradient is refreshed in full precision between bursts, so
 accurate as the data's dtype allows.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -16,6 +17,9 @@ from wlasso_jax._solver.restricted import Restricted
 
 # How far one burst of float32 steps is trusted to reduce the defect.
 _BURST_GAIN = 1e-4
+# XLA copies the condition of a GPU loop to the host in every turn, unless it knows the count. So
+# this many steps go between checks. A lane that has finished stands still.
+_GPU_STRIDE = 24
 
 
 def soft_threshold(u: Array, low: Array, high: Array) -> Array:
@@ -38,7 +42,13 @@ class _Iterate(NamedTuple):
 
 
 def _burst(
-    problem: Restricted, u: Array, g: Array, running: Array, steps: Array, budget: Array
+    problem: Restricted,
+    u: Array,
+    g: Array,
+    running: Array,
+    steps: Array,
+    budget: Array,
+    stride: int,
 ) -> tuple[Array, Array]:
     t = problem.threshold
     worst = largest(jnp.abs(defect(u, g - t, g + t)))[:, None]
@@ -79,12 +89,15 @@ def _burst(
 
     zero = jnp.zeros_like(start)
     first = _Iterate(zero, zero, zero, zero, zero[:, :1], zero[:, :1] + 1.5, running, steps)
-    last = lax.while_loop(lambda s: s.running.any(), step, first)
+    turn = step if stride == 1 else partial(lax.fori_loop, 0, stride, lambda _, s: step(s))
+    last = lax.while_loop(lambda s: s.running.any(), turn, first)
     landed = jnp.where(start + last.change == 0, 0, u + last.change)
     return jnp.where(running[:, None], landed, u), last.steps
 
 
-def fista(problem: Restricted, u: Array, g: Array, budget: Array) -> tuple[Array, Array, Array]:
+def fista(
+    problem: Restricted, u: Array, g: Array, budget: Array, on_cpu: bool
+) -> tuple[Array, Array, Array]:
     """Improve u (W, K), whose gradient is g, in at most budget (W,) steps.
 
     Returns the new coefficients, their gradient and the steps taken.
@@ -95,7 +108,7 @@ def fista(problem: Restricted, u: Array, g: Array, budget: Array) -> tuple[Array
 
     def refine(state: tuple[Array, ...]) -> tuple[Array, ...]:
         u, g, steps, active = state
-        u, steps = _burst(problem, u, g, active, steps, budget)
+        u, steps = _burst(problem, u, g, active, steps, budget, 1 if on_cpu else _GPU_STRIDE)
         g = problem.gradient(u)
         return u, g, steps, running(u, g, steps)
 

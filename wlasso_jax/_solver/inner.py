@@ -35,7 +35,7 @@ def _solve_one(
     entering = ((u[-1] == 0) & (problem.excess(u, g)[-1] > 1)).sum(dtype=jnp.int32)
     pivots = behind + entering // 3
     allowance = _fista_allowance(pivots, window, size, on_cpu)
-    u, g, steps = fista(problem, u, g, jnp.minimum(budget, allowance))
+    u, g, steps = fista(problem, u, g, jnp.minimum(budget, allowance), on_cpu)
 
     # The cap returns a lane that cycles on round-off to the caller, who can tell.
     left = jnp.minimum(budget - steps, 10 * size)

@@ -35,7 +35,9 @@ def _inverse_factor(gram: Array) -> Array:
 @jax.jit
 def _narrow(problem: Problem, index: Array, raw: Array) -> Candidates:
     columns, loadings = transform(problem, index, raw)
-    narrow = replace(problem, fill=None).on_columns(lambda a, padding: take(a, index, padding))
+    narrow = replace(problem, fill=None, mesh=None).on_columns(
+        lambda a, padding: take(a, index, padding)
+    )
     whitener = None
     if index.shape[1] <= 2 * raw.shape[2] + 32:  # Any wider set has a singular Gram matrix.
         live = jnp.isfinite(narrow.penalty)

@@ -2,6 +2,9 @@
 
 from bisect import bisect_right
 from dataclasses import dataclass, replace
+from typing import Any
+
+from wlasso_jax._jax import cores
 
 # Every size is compiled separately, so there are few. Large ones are closer, since work is K^2.
 _RUNGS = (32, 128, 256, 512, 1024, 1536, 2048, 3072, 4096)
@@ -31,6 +34,12 @@ class Plan:
     doubt: float = 0  # The error, over r, to allow in a rough scan. 0 keeps every scan exact.
     one_design: bool = False  # Whether a chunk must hold only one.
     open_ended: bool = False  # Whether the path may be abandoned long before its grid ends.
+    mesh: Any = None  # The devices that share out the columns, if there are several.
+
+    @property
+    def threads(self) -> int:
+        """On a mesh every device must meet the collective steps in the same order."""
+        return cores() if self.on_cpu and self.mesh is None else 1
 
     @property
     def screens(self) -> bool:

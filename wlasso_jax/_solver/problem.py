@@ -17,8 +17,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from wlasso_jax._designs import Block, Design, Moments, compiled
+from wlasso_jax._designs import Block, Design, Moments, Span, compiled
 from wlasso_jax._jax import each_matrix, einsum, largest, positions, repeat, take
+from wlasso_jax._mesh import on_each_share
 
 T = TypeVar("T")
 
@@ -76,6 +77,7 @@ class Problem:
     far: Array | None  # (B, M), columns whose mean is so large that they must be centred first
     valid: Array  # (B,)
     has_free: bool = field(metadata={"static": True})
+    mesh: Any = field(metadata={"static": True})  # What the arrays (B, M) are split over, or None.
 
     def on_columns(self, pick: Callable[[Array, Any], Array]) -> "Problem":
         """The problem on some columns. `pick` is given each array (B, M), and its padding."""
@@ -91,9 +93,9 @@ class Problem:
         picked: dict[str, Any] = {name: pick(a, padding[name]) for name, a in arrays.items()}
         return replace(self, **picked)
 
-    def in_block(self, first: Any, m: int) -> "Problem":
-        """The problem on m consecutive columns. Those that are `far` are excluded."""
-        part = self.on_columns(lambda a, _: lax.dynamic_slice_in_dim(a, first, m, 1))
+    def in_block(self, span: Span) -> "Problem":
+        """The problem on a block's columns. Those that are `far` are excluded."""
+        part = self.on_columns(lambda a, _: span.cut(a))
         if part.far is None:
             return part
         return replace(part, penalty=jnp.where(part.far, jnp.inf, part.penalty))
@@ -132,10 +134,9 @@ def _nuisance(model: Model, weight: Array) -> Nuisance:
 
 @partial(jax.jit, static_argnames="centre", donate_argnames="moments")
 def _add_moments(
-    moments: Moments, block: Block, first: Any, weight: Array, centre: bool
+    moments: Moments, block: Block, span: Span, weight: Array, centre: bool
 ) -> Moments:
-    update = partial(lax.dynamic_update_slice_in_dim, start_index=first, axis=2)
-    return jax.tree.map(update, moments, block.moments(weight, centre))
+    return jax.tree.map(span.paste, moments, block.moments(weight, centre))
 
 
 @partial(jax.jit, static_argnames=("shape", "has_missing"))
@@ -150,8 +151,8 @@ def _weights(model: Model, shape: tuple[int, int, int], has_missing: bool) -> tu
     return weight, Moments(*jnp.zeros((2 + 2 * has_missing, *weight.shape[:2], m), weight.dtype))
 
 
-@jax.jit
-def _restate(model: Model, weight: Array, moments: Moments) -> Problem:
+@partial(jax.jit, static_argnames="mesh")
+def _restate(model: Model, weight: Array, moments: Moments, mesh: Any) -> Problem:
     batch, dtype = len(model.y), model.y.dtype
     eps = float(jnp.finfo(dtype).eps)
     copies = batch // (weight.shape[0] * weight.shape[1])
@@ -195,6 +196,7 @@ def _restate(model: Model, weight: Array, moments: Moments) -> Problem:
         far=far,
         valid=valid,
         has_free=model.has_free,
+        mesh=mesh,
     )
 
 
@@ -206,7 +208,7 @@ def prepare(design: Design, model: Model) -> Problem:
     """
     weight, moments = _weights(model, design.shape, design.has_missing)
     step = partial(_add_moments, weight=weight, centre=model.intercept)
-    return _restate(model, weight, design.fold(step, moments))
+    return _restate(model, weight, design.fold(step, moments), getattr(design, "mesh", None))
 
 
 def raw_columns(design: Design, index: Array) -> Array:
@@ -232,24 +234,40 @@ def transform(problem: Problem, index: Array, raw: Array) -> tuple[Array, Array]
     return problem.nuisance.split(standardised(problem, index, raw))
 
 
-@partial(jax.jit, static_argnames="n")
-def _in_groups(mask: Array, n: int) -> tuple[Array, Array]:
-    size = min(max(_GATHER_ELEMENTS // (len(mask) * n), 8), _GATHER_COLUMNS, mask.shape[1])
-    listed = positions(mask, -(-mask.shape[1] // size) * size)
-    return listed.reshape(len(mask), -1, size), -(-mask.sum(-1, dtype=jnp.int32).max() // size)
+@partial(jax.jit, static_argnames=("size", "mesh"))
+def _listed(mask: Array, size: int, mesh: Any) -> tuple[Array, Array, Array]:
+    """Each share's own positions of mask (B, M), their counts, and how many groups they fill."""
+
+    def own(mask: Array) -> tuple[Array, Array]:
+        return positions(mask, mask.shape[1]), mask.sum(-1, keepdims=True, dtype=jnp.int32)
+
+    listed, counts = (own if mesh is None else on_each_share(own, mesh, (1,), 1))(mask)
+    return listed, counts, -(-counts.sum(-1, dtype=jnp.int32).max() // size)
+
+
+@partial(jax.jit, static_argnames="size")
+def _group(listed: Array, counts: Array, number: Array, size: int) -> Array:
+    """The columns (B, size) of one group, padded with M."""
+    m, rank = listed.shape[1], number * size + jnp.arange(size, dtype=jnp.int32)
+    passed = counts.cumsum(-1, dtype=jnp.int32)[:, None] <= rank[:, None]
+    first = passed.sum(-1, dtype=jnp.int32) * (m // counts.shape[1])
+    before = (passed * counts[:, None]).sum(-1, dtype=jnp.int32)
+    return jnp.where(first < m, first + take(listed, first + rank - before, 0), m)
 
 
 def fold_columns(
     design: Design, problem: Problem, mask: Array, step: Callable[..., T], carry: T
 ) -> T:
     """Apply `step(carry, index, columns, loadings)` to the columns in mask (B, M), in groups."""
-    groups, count = _in_groups(mask, design.shape[1])
+    size = max(_GATHER_ELEMENTS // (len(mask) * design.shape[1]), 8)
+    size = min(size, _GATHER_COLUMNS, mask.shape[1])
+    listed, counts, groups = _listed(mask, size, problem.mesh)
 
-    def visit(i: Array, carry: T) -> T:
-        index = lax.dynamic_index_in_dim(groups, i, 1, keepdims=False)
+    def visit(number: Array, carry: T) -> T:
+        index = _group(listed, counts, number, size)
         return step(carry, index, *transform(problem, index, raw_columns(design, index)))
 
-    return repeat(count, visit, carry)
+    return repeat(groups, visit, carry)
 
 
 def thresholds(penalty: Array, r: Array) -> Array:

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from wlasso_jax._designs import Block, Design, compiled
+from wlasso_jax._designs import Block, Design, Span, compiled
 from wlasso_jax._jax import inner, nan_to_inf, put, take
 from wlasso_jax._solver.problem import Problem, fold_columns
 
@@ -71,14 +71,13 @@ def _absorb(
 
 @partial(jax.jit, donate_argnames="scan")
 def _absorb_block(
-    scan: Scan, block: Block, first: Any, encoded: Any, problem: Problem, probe: Probe
+    scan: Scan, block: Block, span: Span, encoded: Any, problem: Problem, probe: Probe
 ) -> Scan:
-    problem = problem.in_block(first, block.shape[2])
+    problem = problem.in_block(span)
     g = block.multiply(encoded, problem.mean, problem.fill) * problem.inverse_scale[:, None]
-    batch, _, m = g.shape
-    index = jnp.broadcast_to(first + jnp.arange(m, dtype=jnp.int32), (batch, m))
+    index = jnp.broadcast_to(span.index(scan.score.shape[1]), problem.penalty.shape)
     scan, score = _absorb(scan, g, index, problem.penalty, probe, problem.has_free)
-    return scan._replace(score=lax.dynamic_update_slice_in_dim(scan.score, score, first, 1))
+    return scan._replace(score=span.paste(scan.score, score))
 
 
 @partial(jax.jit, donate_argnames="scan")

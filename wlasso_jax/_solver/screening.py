@@ -13,9 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from wlasso_jax._designs import Block, Design
+from wlasso_jax._designs import Block, Design, Span
 from wlasso_jax._designs.digits import Digits, mixed, sketch
 from wlasso_jax._jax import largest, put, side_by_side
+from wlasso_jax._mesh import to_host
+from wlasso_jax._solver.plan import Plan
 from wlasso_jax._solver.problem import Problem
 from wlasso_jax._solver.scan import Peak, Probe, Scan, no_scan, scan_columns
 
@@ -25,6 +27,7 @@ _DOUBTED_SHARE = 0.03
 # The usual error is far below its bound. An estimate over the threshold by this share of the
 # bound is believed.
 _LIKELY = 0.05
+_SAMPLED = 10_000  # Columns from which a quantile of the scores is judged.
 # The error, over the response's norm, with which to look for the column that enters first.
 _PEAK_ERROR = 3e-4
 # Each number of digits is compiled separately, and the CPU's int8 kernel takes 32 at a time.
@@ -84,13 +87,13 @@ def _judge(g: Array, moved: Array, leverage: Array, window: _Window) -> _Estimat
 def _estimate_block(
     found: _Estimate,
     block: Block,
-    first: Any,
+    span: Span,
     encoded: Any,
     problem: Problem,
     mixing: tuple[Array, Array],
     window: _Window,
 ) -> _Estimate:
-    (mix, totals), problem = mixing, problem.in_block(first, block.shape[2])
+    (mix, totals), problem = mixing, problem.in_block(span)
     products, used = block.estimate(encoded, problem.fill)
     # How far each unit column moves when its missing entries are filled with other values.
     moved = 0 * problem.inverse_scale
@@ -103,8 +106,7 @@ def _estimate_block(
 
     # One problem at a time stays in cache.
     each = mix, problem.mean, problem.inverse_scale, moved, _leverage(problem.penalty), window
-    update = partial(lax.dynamic_update_slice_in_dim, start_index=first, axis=1)
-    return jax.tree.map(update, found, lax.map(one, each))
+    return jax.tree.map(span.paste, found, lax.map(one, each))
 
 
 @jax.jit
@@ -163,29 +165,32 @@ def _triage(
     return scan, (doubted < hopeful) | _unestimated(problem)
 
 
+@jax.jit
+def _sample(score: Array) -> Array:
+    index = np.arange(0, score.shape[1], 1 + score.shape[1] // _SAMPLED, dtype=np.int32)
+    return score[:, index]
+
+
 class Screen:
     """Successive scans of one batch. The peaks are exact only where they exceed r."""
 
-    def __init__(self, design: Design, problem: Problem, score: Array, doubt: float) -> None:
+    def __init__(self, design: Design, problem: Problem, score: Array, plan: Plan) -> None:
         """score (B, M) is from a scan at r = 1."""
-        self.design, self.problem, self.doubt = design, problem, doubt
+        self.design, self.problem, self.plan = design, problem, plan
         self.bulk = self._bulk(score, 1)
 
     def _bulk(self, score: Array, r: Any) -> np.ndarray:
         """The r (b, 1) that nearly all columns stay below."""
-        sample = np.asarray(score)[:, :: 1 + score.shape[1] // 10_000]
-        return (
-            np.quantile(sample, 1 - self.doubt * _DOUBTED_SHARE, 1, method="higher", keepdims=True)
-            * r
-        )
+        level = 1 - self.plan.doubt * _DOUBTED_SHARE
+        return np.quantile(to_host(_sample(score)), level, 1, method="higher", keepdims=True) * r
 
     def __call__(self, requests: list[Request]) -> list[Scan]:
         def with_allowance(rows: slice, problem: Problem, probe: Probe) -> Any:
             r = np.asarray(probe.r)
-            return rows.start, problem, probe, np.fmax(self.doubt * r, r - self.bulk[rows])
+            return rows.start, problem, probe, np.fmax(self.plan.doubt * r, r - self.bulk[rows])
 
         found = _estimate(self.design, self.problem, [with_allowance(*q[:3]) for q in requests])
-        return side_by_side(partial(self._check, found), requests)
+        return side_by_side(partial(self._check, found), requests, self.plan.threads)
 
     def _check(self, found: _Estimate, request: Request) -> Scan:
         rows, problem, probe, checked, insist = request

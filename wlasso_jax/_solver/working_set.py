@@ -1,7 +1,7 @@
 """The K columns that each problem is solved on, with their Gram matrix."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +9,7 @@ from jax import Array, lax
 
 from wlasso_jax._designs import Design
 from wlasso_jax._jax import put, repeat, take
+from wlasso_jax._mesh import top_k
 from wlasso_jax._solver.pivoting import Tableau, extend_tableau
 from wlasso_jax._solver.problem import Problem, raw_columns, transform
 from wlasso_jax._solver.slabs import Slabs
@@ -67,11 +68,11 @@ class _Arrivals(NamedTuple):
     groups: Array  # How many groups are in use.
 
 
-@partial(jax.jit, static_argnames="n")
-def _choose(index: Array, priority: Array, n: int) -> _Arrivals:
+@partial(jax.jit, static_argnames=("n", "mesh"))
+def _choose(index: Array, priority: Array, n: int, mesh: Any) -> _Arrivals:
     """Pair the best columns outside with the worst slots, for as long as that is a gain."""
     (batch, size), m = index.shape, priority.shape[1]
-    offered, new = lax.top_k(put(priority, index, -jnp.inf), min(size, m))
+    offered, new = top_k(put(priority, index, -jnp.inf), min(size, m), mesh)
     held = jnp.where(index < m, jnp.maximum(take(priority, index, 0), -1), -jnp.inf)
     held, slots = lax.top_k(-jnp.where(held < 0, held * _LOYALTY, held), min(size, m))
     arriving = offered > -held
@@ -119,7 +120,7 @@ def _sweep_arrivals(tableau: Tableau, gram: Array, arrivals: _Arrivals) -> Table
 
 def refill(design: Design, problem: Problem, old: WorkingSet, priority: Array) -> WorkingSet:
     """Hold the columns of highest priority (B, M). Only their new Gram rows are computed."""
-    arrivals = _choose(old.indices, priority, design.shape[1])
+    arrivals = _choose(old.indices, priority, design.shape[1], problem.mesh)
 
     def insert(i: Array, current: WorkingSet) -> WorkingSet:
         index = arrivals.indices[i]

@@ -8,6 +8,7 @@ from jax.typing import ArrayLike
 
 from wlasso_jax._batch.task import Chunk
 from wlasso_jax._call import Call, CheckKeywords
+from wlasso_jax._mesh import to_host
 from wlasso_jax._result import Fit
 from wlasso_jax._selection.subsets import Pool
 from wlasso_jax._selection.survey import Survey
@@ -84,7 +85,7 @@ class Report:
 def _measure(chunk: Chunk) -> dict[str, np.ndarray]:
     """One pass over the columns, a few at a time."""
     survey, coef = Survey(chunk, 0), np.asarray(chunk.per_problem["init"], float)[0]
-    pool, inverse_scale = Pool(survey), np.asarray(survey.problem.inverse_scale)[0]
+    pool, inverse_scale = Pool(survey), to_host(survey.problem.inverse_scale)[0]
     chosen, live = (
         np.flatnonzero(survey.candidates & (coef != 0)),
         np.flatnonzero(survey.candidates),

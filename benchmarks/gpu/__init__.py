@@ -1,0 +1,1 @@
+"""The benchmarks for a machine with a GPU."""

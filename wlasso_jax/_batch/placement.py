@@ -1,0 +1,110 @@
+"""Which devices a call runs on, and whether they share out its columns or its replicates."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding
+
+from wlasso_jax._batch.layout import Layout, Operands
+from wlasso_jax._designs import Source
+from wlasso_jax._designs.sharded import padded_width
+from wlasso_jax._jax import namespace
+from wlasso_jax._mesh import mesh_of
+
+# Up to this many entries, X is so quickly scanned that its problems are better shared out.
+_SMALL_DESIGN = 2**23
+# What the inert columns that even out the shares are given.
+_PADDING = {"penalty_factor": np.inf, "init": 0, "coef": 0, "support": False}
+
+
+def device_array(X: Any) -> Any:
+    """The JAX array that holds X, or None."""
+    array = X.loaded() if isinstance(X, Source) else X
+    return array if isinstance(array, jax.Array) else None
+
+
+def chosen_mesh(X: Any, device: Any) -> Mesh:
+    """The devices that `device=` names. By default those that X is split over, or else one."""
+    array = device_array(X)
+    if device is None and array is not None:
+        sharding = array.sharding
+        if isinstance(sharding, NamedSharding) and not sharding.is_fully_replicated:
+            device = sharding.mesh
+        else:
+            device = min(sharding.addressable_devices, key=lambda d: d.id)
+    if isinstance(device, Mesh):
+        return mesh_of(device.devices, device.axis_names)
+    if isinstance(device, list | tuple | np.ndarray):
+        devices = list(np.ravel(device))
+        if not all(isinstance(d, jax.Device) for d in devices) or not devices:
+            raise TypeError(f"device is {device!r}, but a list must hold JAX devices.")
+        if len(set(devices)) < len(devices):
+            raise ValueError("device lists the same device twice.")
+        return mesh_of(devices)
+    device = device or jax.config.values["jax_default_device"]
+    if device == "all":
+        return mesh_of(jax.devices())
+    try:
+        return mesh_of([device] if isinstance(device, jax.Device) else _first_local(device))
+    except RuntimeError as error:
+        raise ValueError(f"device is {device!r}, which JAX does not offer: {error}") from None
+
+
+def _first_local(platform: str | None) -> list[Any]:
+    return jax.local_devices(backend=platform)[:1]
+
+
+def chosen_device(X: Any, device: Any) -> Any:
+    """This process's first device among those chosen."""
+    devices = chosen_mesh(X, device).local_devices
+    if not devices:
+        raise ValueError("device must include a device of every process that makes the call.")
+    return devices[0]
+
+
+def split_axes(array: Any, path: bool = False) -> list[int]:
+    """The axes that X is known to be split along, counted from its end as if it had a path's."""
+    if not isinstance(array, jax.Array):
+        return []
+    traced = isinstance(array, jax.core.Tracer)
+    spec = getattr((jax.typeof(array) if traced else array).sharding, "spec", ())
+    axes = [axis - array.ndim for axis, names in enumerate(spec) if names]
+    return [axis - (path and axis < -2) for axis in axes]
+
+
+def replicate_axis(
+    layout: Layout, size: int, devices: int, shard: str | None, split: list[int]
+) -> int | None:
+    """The batch axis to share out, or None for the columns.
+
+    Each matrix has `size` entries. `split` lists the axes of X that are already split.
+    """
+    stack = math.prod(layout.designs) > 1
+    if shard == "columns" or (shard is None and -1 in split):
+        return None
+    if split and split[0] < -2:
+        return layout.rank + 2 + split[0]
+    lengths = layout.designs if stack else layout.problems
+    longest = max(lengths, default=1)
+    worthwhile = longest >= devices and (stack or size <= _SMALL_DESIGN)
+    return lengths.index(longest) if longest > 1 and (shard or worthwhile) else None
+
+
+def with_even_shares(operands: Operands, m: int, mesh: Any) -> Operands:
+    """Pad every array that has an entry for each column."""
+    extra = padded_width(m, mesh) - m
+
+    def padded(named: dict[str, Any]) -> dict[str, Any]:
+        return named | {
+            name: namespace(a).pad(
+                a, [(0, 0)] * (a.ndim - 1) + [(0, extra)], constant_values=_PADDING[name]
+            )
+            for name, a in named.items()
+            if extra and name in _PADDING and a is not None
+        }
+
+    model = replace(operands.model, **padded(vars(operands.model)))
+    return Operands(model, padded(operands.per_problem), padded(operands.per_value))
