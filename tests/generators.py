@@ -15,6 +15,12 @@ def gaussian(seed, n=N, m=M, rho=0.0, k=4, noise=1.0):
     return X, signal + noise * rng.standard_normal(n)
 
 
+def cases(y, seed, share=0.4):
+    """A noisy binary trait that rises with y."""
+    liability = y + y.std() * np.random.default_rng(seed).standard_normal(len(y)) / 2
+    return (liability > np.quantile(liability, 1 - share)).astype(float)
+
+
 def awkward(seed, n=N, m=M):
     """X, y and every model keyword, with a random mix of degeneracies and scales."""
     rng = np.random.default_rng(seed)

@@ -4,6 +4,7 @@ Nothing here comes from the package.
 """
 
 import numpy as np
+from scipy.special import expit
 
 
 class Oracle:
@@ -18,6 +19,9 @@ class Oracle:
         sample_weight=None,
         penalty_factor=None,
         standardize=True,
+        family="gaussian",
+        l1_ratio=1.0,
+        positive=False,
     ):
         X, self.y = np.asarray(X, float), np.asarray(y, float)
         n, m = X.shape
@@ -29,7 +33,8 @@ class Oracle:
         self.yc, self.y_mean, _ = (a[..., 0] for a in self.centre(self.y[:, None]))
         self.p = np.ones(m) if penalty_factor is None else np.asarray(penalty_factor, float)
         self.s = self.norm if standardize else np.ones(m)
-        self.null = self.v @ self.profile(self.yc) ** 2
+        self.logistic, self.a, self.positive = family == "binomial", l1_ratio, positive
+        self.null = self.v @ self.best_residual(np.zeros(m)) ** 2
 
     def centre(self, A):
         mean = np.zeros(A.shape[1])
@@ -45,28 +50,57 @@ class Oracle:
         root = np.sqrt(self.v)
         return e - Z @ np.linalg.lstsq(Z * root[:, None], e * root, rcond=1e-10)[0]
 
+    def log_odds(self, coef):
+        """With the best intercept and covariates, by Newton's method with step halving."""
+        Z = np.c_[np.full(len(self.v), self.intercept), self.Z / np.maximum(self.Z_norm, 1e-300)]
+        eta = self.X @ coef
+        for _ in range(60):
+            p = expit(eta)
+            g, H = Z.T @ (self.v * (self.y - p)), Z.T * (self.v * p * (1 - p)) @ Z
+            if np.abs(g).max() < 1e-15:
+                break
+            step = Z @ np.linalg.lstsq(H, g, rcond=1e-14)[0]
+            while self.deviance(eta + step) > self.deviance(eta) + 1e-13:
+                step /= 2
+            eta = eta + step
+        return eta
+
+    def deviance(self, eta):
+        return 2 * self.v @ (np.logaddexp(0, eta) - self.y * eta)
+
+    def best_residual(self, coef):
+        if self.logistic:
+            return self.y - expit(self.log_odds(coef))
+        return self.profile(self.yc - self.X @ coef)
+
     def objective(self, coef, r):
         coef = np.asarray(coef, float)
         used = coef != 0
-        penalty = np.sum(self.p[used] * self.s[used] * np.abs(coef[used]))
-        return self.v @ self.profile(self.yc - self.X @ coef) ** 2 + 2 * r * penalty
+        u = self.s[used] * np.abs(coef[used])
+        penalty = 2 * r * self.p[used] @ (self.a * u + (1 - self.a) * u**2 / 2)
+        if self.logistic:
+            return self.deviance(self.log_odds(coef)) + penalty
+        return self.v @ self.best_residual(coef) ** 2 + penalty
 
     def violation(self, coef, r, intercept=None, covariate_coef=None):
         """The worst violation. The intercept and covariates are fitted unless they are given."""
         coef, r = np.asarray(coef, float), float(r)
         dead = (self.norm == 0) | np.isinf(self.p)
-        if not np.isfinite(coef).all() or coef[dead].any():
+        if not np.isfinite(coef).all() or coef[dead].any() or (self.positive and coef.min() < 0):
             return np.inf
         # Where the null model leaves only round-off, there is no residual to measure against.
         size = np.sqrt(self.v @ self.y**2)
         scale = np.sqrt(self.null) if np.sqrt(self.null) > 1e-13 * size else size or 1.0
         e, worst = self.yc - self.X @ coef, [0.0]
         if intercept is None:
-            e = self.profile(e)
+            e = self.best_residual(coef)
         else:
             c = np.asarray(covariate_coef, float)
             e = e - self.Z @ c
             shift = self.y_mean - float(intercept) - self.X_mean @ coef - self.Z_mean @ c
+            if self.logistic:
+                e = self.y - expit(self.yc - e + self.y_mean - shift)
+                shift = self.v @ e * self.intercept
             live = self.Z_norm > 0
             worst += [
                 abs(shift) / scale,
@@ -75,8 +109,11 @@ class Oracle:
         g = self.v * e @ self.X
         free, penalised = ~dead & (self.p == 0), ~dead & (self.p > 0)
         ratio, b = g[penalised] / (r * self.p[penalised] * self.s[penalised]), coef[penalised]
-        on_columns = np.where(b == 0, np.abs(ratio) - 1, np.abs(ratio - np.sign(b)))
-        return np.concatenate([worst, on_columns, np.abs(g[free]) / self.norm[free] / scale]).max()
+        ratio = (ratio - (1 - self.a) * self.s[penalised] * b) / self.a
+        push = np.positive if self.positive else np.abs
+        on_columns = np.where(b == 0, push(ratio) - 1, np.abs(ratio - np.sign(b)))
+        on_free = np.where(coef == 0, push(g), np.abs(g))[free] / self.norm[free] / scale
+        return np.concatenate([worst, on_columns, on_free]).max()
 
     def r_max(self):
         live = self.norm > 0

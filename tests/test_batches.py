@@ -9,7 +9,7 @@ from oracle import assert_certified, objectives
 
 import wlasso_jax as wl
 from wlasso_jax._batch import eager
-from wlasso_jax._batch.layout import Chunks, Operands
+from wlasso_jax._batch.layout import Chunks, Layout, Operands
 from wlasso_jax._solver.plan import Plan
 from wlasso_jax._solver.problem import Model
 
@@ -81,7 +81,9 @@ def test_chunks_cover_the_batch_and_restore_its_shape(shapes):
         for shape in shapes.input_shapes
     )
     operands = Operands(Model(y[..., None], None, None, None, True, True, False), {}, {"r": r})
-    chunks = Chunks((*design.shape, 1, 1), operands, y.dtype, Plan(False, True, None), 80_000)
+    chunks = Chunks(
+        Layout(operands, design.shape), (1, 1), operands, Plan(False, True, None), 10_000
+    )
     results = []
     for start in chunks.starts:
         mine = chunks.operands(chunks.rows(*start), y.dtype)

@@ -1,6 +1,7 @@
 """What every public function does with its arguments before and after its own task."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, Literal, TypedDict
 
 import jax
@@ -15,7 +16,7 @@ from wlasso_jax._batch.placement import chosen_device, chosen_mesh, split_axes
 from wlasso_jax._batch.task import Chunk, Task
 from wlasso_jax._batch.traced import run_traced, traced_design
 from wlasso_jax._designs import Design, Source
-from wlasso_jax._inputs import Arguments, count, working_dtype
+from wlasso_jax._inputs import Arguments, column_names, count, working_dtype
 from wlasso_jax._jax import on_cpu, read_only
 from wlasso_jax._mesh import automatic, replicate
 from wlasso_jax._progress import Report, reporting
@@ -25,7 +26,9 @@ from wlasso_jax._solver.solution import Limits
 
 MAX_ITER = 100_000
 # How many trailing axes of each argument are not batch axes.
-_CORE_AXES = {"X": 2, "covariates": 2} | dict.fromkeys(("r", "tol", "max_iter", "sigma", "size"), 0)
+_CORE_AXES = {"X": 2, "covariates": 2} | dict.fromkeys(
+    ("r", "l1_ratio", "tol", "max_iter", "sigma", "size"), 0
+)
 
 
 class ModelKeywords(TypedDict, total=False):
@@ -34,6 +37,9 @@ class ModelKeywords(TypedDict, total=False):
     sample_weight: ArrayLike | None
     penalty_factor: ArrayLike | None
     standardize: bool
+    family: Literal["gaussian", "binomial"]
+    l1_ratio: ArrayLike
+    positive: bool
 
 
 class CheckKeywords(ModelKeywords, total=False):
@@ -179,6 +185,15 @@ class Call:
         where = chosen_mesh(X, device), shard, None if memory is None else count("memory", memory)
         with reporting(self.options.get("progress")) as report:
             return run_ordinary(task, X, operands, path, self.dtype, plan, *where, report)
+
+    def labels(self) -> dict[str, Any]:
+        """The fields of a Fit that identify the columns."""
+        X = self.check.X
+        return X.labels() if isinstance(X, Source) else {"names": self.check.names}
+
+    def labelled(self, fit: Any) -> Any:
+        names = column_names(self.options.get("covariates"))
+        return replace(fit, family=self.model.family, covariate_names=names, **self.labels())
 
     def deliver(self, result: Any) -> Any:
         """NumPy results for NumPy input, and JAX results, on the devices of X, for JAX input."""

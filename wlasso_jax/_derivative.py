@@ -4,10 +4,12 @@ With the support S and its signs held fixed, and A the centred covariates and co
 
     A' V (y - A theta) = r p s sign(theta)
 
-is linear in theta. The rule is the derivative of that system's solution, so nothing is kept from
-the iterations. Dependent columns get the solution of least norm.
+is linear in theta, and smooth with a ridge or the logistic loss. The rule is the derivative of one
+Newton step on it, so nothing is kept from the iterations. Dependent columns get the solution
+of least norm.
 """
 
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -20,6 +22,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from wlasso_jax._designs import Dense, Design
 from wlasso_jax._jax import matmul, positions, standard_promotion, take
+from wlasso_jax._solver import logistic
 from wlasso_jax._solver.problem import Model
 
 # Supports are padded to the first of these that holds the largest.
@@ -85,11 +88,24 @@ def _solved(model: Model, columns: Array, r: Array, at: Coefficients) -> Coeffic
     A, unit = A / fixed[:, None], jnp.where(size > 0, size * fixed, 1)
 
     scale = (size * norm)[:k] if model.standardize else 1
-    penalty = r * model.penalty_factor * scale * jnp.sign(at.values)
+    ridge = r * model.penalty_factor * (1 - model.l1_ratio) * scale**2
+    pull = (
+        r * model.penalty_factor * model.l1_ratio * scale * jnp.sign(at.values) + ridge * at.values
+    )
     theta = jnp.concatenate([at.values, at.covariate_coef])
-    defect = matmul(A, weight * (y - matmul(theta * unit, A))).at[:k].add(-penalty / unit[:k])
-    theta += matmul(_pseudo_inverse(matmul(A * weight, A.T)), defect) / unit
-    return Coefficients(theta[:k], theta[k:], mean[-1] - matmul(mean[:-1], theta))
+    fitted = matmul(theta * unit, A)
+    error, curvature, level = y - fitted, weight, mean[-1]
+    if model.family == "binomial":  # The intercept is one more column, since centring leaves it.
+        level = matmul(mean[:-1], theta) + at.intercept
+        eta = fitted + level
+        error, curvature = logistic.error(model.y, eta), weight * logistic.curvature(eta)
+        A = jnp.vstack([A, jnp.full_like(y, model.intercept)])
+    defect = matmul(A, weight * error).at[:k].add(-pull / unit[:k])
+    diagonal = jnp.zeros_like(defect).at[:k].set(ridge / unit[:k] ** 2)
+    step = matmul(_pseudo_inverse(matmul(A * curvature, A.T) + jnp.diag(diagonal)), defect)
+    theta += step[: len(theta)] / unit
+    level += step[len(theta) :].sum()
+    return Coefficients(theta[:k], theta[k:], level - matmul(mean[:-1], theta))
 
 
 def _each_solved(
@@ -119,18 +135,15 @@ def _each_solved(
 
         given, ones = inputs.model, jnp.ones(n, dtype)
         factor = array(given.penalty_factor, jnp.ones(size, dtype), index)
-        model = Model(
-            array(given.y, ones),
-            array(given.sample_weight, ones),
-            array(given.covariates, jnp.zeros((n, len(mine.covariate_coef)), dtype)),
-            jnp.where(used, factor, 0),
-            given.intercept,
-            given.standardize,
-            given.has_free,
+        model = replace(
+            given,
+            y=array(given.y, ones),
+            sample_weight=array(given.sample_weight, ones),
+            covariates=array(given.covariates, jnp.zeros((n, len(mine.covariate_coef)), dtype)),
+            penalty_factor=jnp.where(used, factor, 0),
+            l1_ratio=array(given.l1_ratio, ones[0]),
         )
-        start = Coefficients(
-            take(mine.values, slots, 0), jnp.where(ok, mine.covariate_coef, 0), mine.intercept
-        )
+        start = Coefficients(take(mine.values, slots, 0), *(jnp.where(ok, a, 0) for a in mine[1:]))
         found = _solved(
             model, jnp.where(used[:, None], columns, 0), array(inputs.r, ones[0]), start
         )

@@ -13,7 +13,7 @@ from wlasso_jax._batch.layout import Operands
 from wlasso_jax._batch.task import Chunk
 from wlasso_jax._call import Call, SolverKeywords, limits
 from wlasso_jax._derivative import Coefficients, Inputs, differentiable
-from wlasso_jax._designs import Design, Source
+from wlasso_jax._designs import Design
 from wlasso_jax._inputs import count
 from wlasso_jax._jax import namespace
 from wlasso_jax._mesh import to_host
@@ -35,7 +35,7 @@ def as_fit(r: Any, solution: Solution, m: int, fill: Any, is_path: bool, keep: b
     fill (B, M) is what missing entries stood for, or None.
     """
     xp, status = namespace(solution.coef), solution.status
-    failed = status == Status.BAD_VALUES if keep else status != Status.CONVERGED
+    failed = status >= Status.BAD_VALUES if keep else status != Status.CONVERGED
     index, values = solution.indices, solution.coef
     if xp is np:
         (values, index), fill = compact(values, index), None if fill is None else to_host(fill)
@@ -54,11 +54,6 @@ def as_fit(r: Any, solution: Solution, m: int, fill: Any, is_path: bool, keep: b
         n_columns=m,
         is_path=is_path,
     )
-
-
-def labelled(result: Fit, X: Any) -> Fit:
-    """With the variants or the names of X, if it has some."""
-    return replace(result, **X.labels()) if isinstance(X, Source) else result
 
 
 def warn_of_failures(status: Status, stacklevel: int) -> None:
@@ -121,7 +116,7 @@ def _fit(call: Call, r: Any, is_path: bool, relative: bool) -> Fit:
     task = _Solve(is_path, relative, on_failure == "keep")
     result = call.run(task, path=is_path, derivative=task.with_derivative)
     warn_of_failures(result.status, 3)
-    return call.deliver(labelled(result, call.check.X))
+    return call.deliver(call.labelled(result))
 
 
 def grid(call: Call, r: Any, n_r: int, r_min_ratio: Any) -> Any:
@@ -161,6 +156,11 @@ def fit(X: ArrayLike, y: ArrayLike, r: ArrayLike, **options: Unpack[FitKeywords]
         sample_weight: v, (..., n), scaled to sum to 1.
         penalty_factor: p, (..., M). 0 leaves a column unpenalised, and infinity excludes it.
         standardize: False sets every s_j to 1. Default True.
+        family: "binomial" replaces the first term by twice the mean negative log-likelihood of
+            logistic regression, for y of 0 and 1. Default "gaussian".
+        l1_ratio: a in (0, 1], (...). The elastic net has a |u| + (1 - a) u^2 / 2 in place of each
+            |u| = s_j |b_j|. Default 1.
+        positive: Whether every b_j must be at least 0.
         tol: The largest violation to certify. Default 1e-6, or 1e-3 for float32 X.
         init: A warm start: coefficients (..., M), or a Fit.
         max_iter: The most FISTA steps plus pivots for each tuning value. Default 100,000.

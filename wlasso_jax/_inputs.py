@@ -16,6 +16,7 @@ from wlasso_jax._solver.problem import Model
 # Columns are numbered in int32, with room for padding.
 MAX_AXIS = 2**31 - 2**16
 _SEARCH_ELEMENTS = 2**22
+FAMILIES = ("gaussian", "binomial")
 
 
 def as_array(name: str, value: Any) -> Any:
@@ -35,6 +36,12 @@ def as_array(name: str, value: Any) -> Any:
     if not any(jnp.issubdtype(array.dtype, kind) for kind in (jnp.floating, jnp.integer, bool)):
         raise TypeError(f"{name} has dtype {array.dtype}. Convert it to real numbers.")
     return array
+
+
+def column_names(frame: Any) -> tuple[str, ...] | None:
+    """Those of a data frame, unless they only count its columns."""
+    names = list(getattr(frame, "columns", ()))
+    return None if names == list(range(len(names))) else tuple(map(str, names))
 
 
 def as_matrix(X: Any) -> Any:
@@ -108,6 +115,7 @@ class Arguments(Checks):
     """Checks the arguments that accompany X."""
 
     def __init__(self, X: Any, *others: Any) -> None:
+        self.names = column_names(X)
         self.X = X = as_matrix(X)
         super().__init__(is_traced(X.loaded() if isinstance(X, Source) else X, others))
         self.n, self.m = self.X.shape[-2:]
@@ -175,6 +183,9 @@ class Arguments(Checks):
         sample_weight: Any = None,
         penalty_factor: Any = None,
         standardize: bool = True,
+        family: str = "gaussian",
+        l1_ratio: Any = 1.0,
+        positive: bool = False,
     ) -> Model:
         y, weight, factor, has_free = self.per_row("y", y), sample_weight, penalty_factor, False
         if weight is not None:
@@ -191,7 +202,28 @@ class Arguments(Checks):
             has_free = isinstance(factor, jax.core.Tracer) or not np.asarray(factor).all()
         covariates = None if covariates is None else self.covariates(covariates)
         flags = flag("intercept", intercept), flag("standardize", standardize)
-        return Model(y, weight, covariates, factor, *flags, has_free)
+        if family not in FAMILIES:
+            raise ValueError(f"family is {family!r}, but it must be 'gaussian' or 'binomial'.")
+        if family == "binomial":
+            self._classes(y, weight, flags[0])
+        loss = self._l1_ratio(l1_ratio), family, flag("positive", positive)
+        return Model(y, weight, covariates, factor, *flags, has_free, *loss)
+
+    def _l1_ratio(self, value: Any) -> Any:
+        ratio = self.positive("l1_ratio", value)
+        self.check("l1_ratio", ratio, lambda a: a <= 1, "l1_ratio must be at most 1")
+        return None if isinstance(ratio, np.ndarray) and not ratio.ndim and ratio == 1 else ratio
+
+    def _classes(self, y: Any, weight: Any, intercept: bool) -> None:
+        if self.traced:
+            return
+        y, used = np.broadcast_arrays(y, True if weight is None else weight > 0)
+        rule = "binomial responses are 0 for a control and 1 for a case. Recode them"
+        require("y", y, (y >= 0) & (y <= 1) | ~used, rule)
+        both = ((y > 0) & used).any(-1) & ((y < 1) & used).any(-1)
+        if intercept and not both.all():
+            where = _place("y", np.unravel_index(np.argmin(both), both.shape))
+            raise ValueError(f"{where} has one class only. A binomial fit needs both 0 and 1.")
 
 
 def flag(name: str, value: Any) -> bool:

@@ -16,6 +16,7 @@ from wlasso_jax._inputs import count, number
 from wlasso_jax._jax import ordinary
 from wlasso_jax._progress import reporting
 from wlasso_jax._result import Fit
+from wlasso_jax._solver import logistic
 
 
 class Learned(NamedTuple):
@@ -36,6 +37,10 @@ def _mean_squared_error(predicted: Array, y: Array) -> Array:
     return jnp.mean((predicted - y) ** 2)
 
 
+def _mean_deviance(eta: Array, y: Array) -> Array:
+    return jnp.mean(logistic.deviance(y, eta))
+
+
 def learn_penalty_factors(
     X: ArrayLike,
     y: ArrayLike,
@@ -45,7 +50,7 @@ def learn_penalty_factors(
     groups: ArrayLike | None = None,
     optimizer: Any = None,
     steps: int = 50,
-    loss: Callable[[Array, Array], Array] = _mean_squared_error,
+    loss: Callable[[Array, Array], Array] | None = None,
     **options: Unpack[SolverKeywords],
 ) -> Learned:
     """Descend a held-out loss in the logarithms of the penalty factors.
@@ -58,7 +63,8 @@ def learn_penalty_factors(
         held_out: (X, y), or (X, y, covariates).
         groups: A label for each column. Columns with one label share a multiplier.
         optimizer: Any optax optimiser. Default `optax.adam(0.1)`.
-        loss: A function of the predictions and the held-out y. Default: the mean squared error.
+        loss: A function of the predictions and the held-out y. Default: the mean squared error. A
+            binomial fit gives it log odds, and its default is the mean deviance.
         options: The keywords of `r_max`. `penalty_factor` is the start.
     """
     import optax
@@ -73,6 +79,7 @@ def learn_penalty_factors(
         raise ValueError(f"groups has shape {labels.shape}, but X has {check.m} columns.")
     group = np.unique(labels, return_inverse=True)[1]
     optimizer = optax.with_extra_args_support(optimizer or optax.adam(0.1))
+    measure = loss or (_mean_deviance if call.model.family == "binomial" else _mean_squared_error)
     start = np.ones(check.m) if call.model.penalty_factor is None else call.model.penalty_factor
     arrays = {name: a for name, a in call.data.items() if name != "penalty_factor"}
     fixed: Any = {name: a for name, a in options.items() if name not in call.data} | {
@@ -87,7 +94,7 @@ def learn_penalty_factors(
     def step(logs: Array, state: Any, train: Any, test: tuple[Any, ...]) -> tuple[Any, ...]:
         def objective(logs: Array) -> tuple[Array, Fit]:
             result = fit(r=r, penalty_factor=factors(logs), **train, **fixed)
-            return loss(result.predict(test[0], *test[2:]), test[1]), result
+            return measure(result.predict(test[0], *test[2:], link=True), test[1]), result
 
         (value, result), grad = jax.value_and_grad(objective, has_aux=True)(logs)
         updates, state = optimizer.update(
@@ -113,4 +120,4 @@ def learn_penalty_factors(
             report(done + 1, length)
         warn_of_failures(result.status, 2)
     assert best is not None
-    return call.deliver(Learned(best[1], best[2], np.array(history)))
+    return call.deliver(Learned(best[1], call.labelled(best[2]), np.array(history)))

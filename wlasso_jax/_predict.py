@@ -1,6 +1,7 @@
 """Fitted values, from a block of the selected columns at a time."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -9,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from wlasso_jax._inputs import Arguments, require_finite_columns
+from wlasso_jax._inputs import Arguments, column_names, require_finite_columns
 from wlasso_jax._jax import matmul, namespace
 from wlasso_jax._mesh import automatic, traced_mesh
 from wlasso_jax._plink.genotypes import Genotypes
@@ -21,6 +22,20 @@ _BLOCK_ELEMENTS = 2**23
 
 # The place (..., k) in a block of each of the fit's indices, and the block's columns (..., n, m).
 Blocks = Iterator[tuple[Any, Any]]
+
+
+def _by_name(frame: Any, names: Any) -> Any:
+    """A data frame's columns in the fit's order."""
+    given = column_names(frame)
+    if given is None or names is None or given == tuple(names):
+        return frame
+    labels, times = dict(zip(given, frame.columns, strict=True)), Counter(given) | Counter(names)
+    for name in names:
+        if name not in labels or times[name] > 1:
+            raise ValueError(
+                f"The fit's column {name!r} is absent from the data frame, or repeated."
+            )
+    return frame[[labels[name] for name in names]]
 
 
 def _columns(X: Any, index: np.ndarray) -> Any:
@@ -60,8 +75,9 @@ def _selected_columns(fit: Any, X: Any, allow_absent: bool) -> Blocks:
         yield place - first, columns
 
 
-def predict(fit: Any, X: Any, covariates: Any, allow_absent: bool) -> Any:
+def predict(fit: Any, X: Any, covariates: Any, link: bool, allow_absent: bool) -> Any:
     """Fitted values (..., L, n) of a Fit whose last batch axis is L."""
+    X, covariates = _by_name(X, fit.names), _by_name(covariates, fit.covariate_names)
     check = Arguments(X, fit, covariates)
     X, covariates = check.X, None if covariates is None else check.covariates(covariates)
     q = 0 if covariates is None else covariates.shape[-1]
@@ -91,4 +107,6 @@ def predict(fit: Any, X: Any, covariates: Any, allow_absent: bool) -> Any:
             missing, columns = xp.isnan(columns), xp.nan_to_num(columns)
             total = total + product(densify(place, fit.values * fit.fill, m), missing)
         total = total + product(densify(place, fit.values, m), columns)
+    if fit.family == "binomial" and not link:
+        total = xp.exp(-xp.logaddexp(0, -xp.where(failed[..., None], 0, total)))
     return xp.where(failed[..., None], np.nan, total)

@@ -49,8 +49,9 @@ class Fit:
         fill: For genotypes, the training mean of each column in `indices`. Otherwise None.
         n_columns: M.
         is_path: Whether the last batch axis is a path's.
+        family: "gaussian" or "binomial".
         trained: For genotypes, which variants the columns are.
-        names, covariate_names: Column names, from a dictionary or the `wlasso` command.
+        names, covariate_names: From a data frame, a dictionary or the `wlasso` command.
     """
 
     indices: Any
@@ -65,6 +66,7 @@ class Fit:
     fill: Any
     n_columns: int = field(metadata=_STATIC)
     is_path: bool = field(metadata=_STATIC)
+    family: str = field(default="gaussian", metadata=_STATIC)
     trained: Trained | None = field(default=None, metadata=_STATIC)
     names: Sequence[str] | None = field(default=None, metadata=_STATIC)
     covariate_names: tuple[str, ...] | None = field(default=None, metadata=_STATIC)
@@ -91,14 +93,30 @@ class Fit:
             return (abs(self.values) > 0).sum(-1, dtype=np.int32)
 
     @property
+    def selected(self) -> dict[Any, float]:
+        """The nonzero coefficients of one fit, by column name or else by number."""
+        if self.shape:
+            raise ValueError(f"This is a batch of shape {self.shape}. Index it, as in path[-1].")
+        pairs = sorted(zip(self.indices.tolist(), self.values.tolist(), strict=True))
+        return {j if self.names is None else self.names[j]: b for j, b in pairs if abs(b) > 0}
+
+    @property
     def converged(self) -> Any:
         """Whether `kkt <= tol`."""
         return self.status == Status.CONVERGED
 
     def predict(
-        self, X: Any, covariates: ArrayLike | None = None, *, allow_absent: bool = False
+        self,
+        X: Any,
+        covariates: ArrayLike | None = None,
+        *,
+        link: bool = False,
+        allow_absent: bool = False,
     ) -> Any:
         """Fitted values for X (..., n, M): (..., n), or (..., L, n) for a path.
+
+        A binomial fit gives the probability of a case, or with `link` its log odds. The columns
+        of a data frame are matched by name, if the fit has names.
 
         An ordinary call reads only the selected columns. Pass covariates if the fit had them.
 
@@ -107,7 +125,7 @@ class Fit:
         """
         with self._precision():
             given = self if self.is_path else self[..., None], X, covariates
-            run = partial(predict, allow_absent=allow_absent)
+            run = partial(predict, link=link, allow_absent=allow_absent)
             total = automatic(run, *given) if is_traced(self) else run(*given)
             return total if self.is_path else total[..., 0, :]
 

@@ -12,6 +12,7 @@ _MESSAGES = (
     "the working set outgrew max_active: raise that, the memory budget or r",
     "round-off prevents a certificate: use float64, or raise tol or r",
     "bad values: NaN or infinity in the data, a negative weight or penalty factor, or r <= 0",
+    "there is one class only, or unpenalised columns separate the two: drop or penalise those",
 )
 
 
@@ -34,6 +35,7 @@ class Status:
     MAX_ACTIVE: ClassVar[int] = 2
     PRECISION: ClassVar[int] = 3
     BAD_VALUES: ClassVar[int] = 4
+    SEPARATED: ClassVar[int] = 5
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from wlasso_jax._files import replacing
+from wlasso_jax._inputs import FAMILIES
 from wlasso_jax._plink.variants import Trained, Variants
 from wlasso_jax._sparse import compact, selected
 
@@ -88,4 +89,7 @@ def _fields(archive: Any) -> dict[str, Any]:
             or np.shape(fields["fill"]) != indices.shape
         ):
             raise ValueError("the variants do not match the coefficients")
+    fields["family"] = str(archive.get("family", "gaussian"))
+    if fields["family"] not in FAMILIES:
+        raise ValueError("the family is unknown")
     return fields | {"n_columns": m, "is_path": bool(archive["is_path"])}

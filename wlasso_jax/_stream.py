@@ -8,7 +8,7 @@ import numpy as np
 
 from wlasso_jax._batch.task import Chunk
 from wlasso_jax._call import Call, SolverKeywords, limits
-from wlasso_jax._fit import as_fit, grid, labelled
+from wlasso_jax._fit import as_fit, grid
 from wlasso_jax._mesh import to_host
 from wlasso_jax._result import Fit
 from wlasso_jax._solver.solution import Solution
@@ -76,4 +76,4 @@ def stream_paths(
     if done.any():
         starts = [np.zeros(X.shape[1]) if fit is None else fit[-1].coef for fit in finished]
         call.per_problem["init"] = np.array(starts)
-    call.run(_Stream(tuning[0] is None, lambda t, fit: receive(t, labelled(fit, X))), path=True)
+    call.run(_Stream(tuning[0] is None, lambda t, fit: receive(t, call.labelled(fit))), path=True)

@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from wlasso_jax._batch.layout import over_windows
 from wlasso_jax._batch.task import Chunk
 from wlasso_jax._call import Call, SolverKeywords, limits
-from wlasso_jax._fit import as_fit, labelled, warn_of_failures
+from wlasso_jax._fit import as_fit, warn_of_failures
 from wlasso_jax._result import Fit
 from wlasso_jax._solver.drivers import precision_only
 from wlasso_jax._solver.lemma import gather_candidates, margins
@@ -119,4 +119,4 @@ def witness(
         largest = None if given.dtype == bool else given.shape[-1]
     result = call.run(_Witness(largest))
     warn_of_failures(result.fit.status, 2)
-    return call.deliver(result._replace(fit=labelled(result.fit, call.check.X)))
+    return call.deliver(result._replace(fit=call.labelled(result.fit)))

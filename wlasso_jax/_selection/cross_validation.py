@@ -1,7 +1,7 @@
 """`cross_validate`."""
 
-from dataclasses import dataclass, replace
-from typing import Any, Unpack
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Unpack
 
 import jax
 import numpy as np
@@ -10,9 +10,11 @@ from jax.typing import ArrayLike
 from wlasso_jax._call import Call, SolverKeywords
 from wlasso_jax._fit import grid, path, r_max
 from wlasso_jax._inputs import count, random_seed
+from wlasso_jax._mesh import to_host
 from wlasso_jax._plink.genotypes import Genotypes
 from wlasso_jax._result import Fit
-from wlasso_jax._selection.resampling import shuffled, weights
+from wlasso_jax._selection import scoring
+from wlasso_jax._selection.resampling import require_both_classes, shuffled, weights
 
 
 @jax.tree_util.register_dataclass
@@ -21,7 +23,8 @@ class CrossValidation:
     """Held-out error along a path. Index it to take part of a batch.
 
     Attributes:
-        loss: The held-out mean squared error, (..., L). NaN where a fold is not certified.
+        loss: The held-out mean squared error, or for a binomial fit the mean deviance or 1 - AUC,
+            (..., L). NaN where a fold is not certified.
         se: Its standard error across folds.
         fold_loss: Each fold's own, (..., folds, L).
         r_min: The tuning value with the least loss, (...).
@@ -30,6 +33,8 @@ class CrossValidation:
         path: The fit on all rows at every r.
         fold_paths: The fit on each fold's training rows, (..., folds, L).
         labels: Each row's fold from 0, (..., n), or -1 for a row of weight 0.
+        auc: For a binomial fit, the held-out area under the ROC curve, (..., L). Otherwise None.
+        measure: What `loss` is.
     """
 
     loss: Any
@@ -41,6 +46,8 @@ class CrossValidation:
     path: Fit
     fold_paths: Fit
     labels: Any
+    auc: Any
+    measure: str = field(metadata={"static": True})
 
     @property
     def r(self) -> Any:
@@ -54,13 +61,13 @@ class CrossValidation:
         return f"CrossValidation({self.fold_loss.shape[-2]} folds, at r_min: {self.fit!r})"
 
 
-def _labels(folds: Any, weight: np.ndarray, seed: int) -> np.ndarray:
-    n = weight.shape[-1]
+def _labels(call: Call, folds: Any, seed: int) -> np.ndarray:
+    weight, n = weights(call), call.check.n
     if np.ndim(folds) == 0:
         fewest = (weight > 0).sum(-1).min()
         if not 2 <= count("folds", folds) <= fewest:
             raise ValueError(f"folds is {folds}, but it must be from 2 to the {fewest} rows.")
-        ranks = shuffled(weight, np.random.default_rng(random_seed(seed)))
+        ranks = shuffled(call, np.random.default_rng(random_seed(seed)))
         return np.where(ranks < 0, -1, ranks % folds)
     given = np.asarray(folds)
     if given.shape != (n,):
@@ -73,16 +80,29 @@ def _labels(folds: Any, weight: np.ndarray, seed: int) -> np.ndarray:
     return np.searchsorted(np.unique(labels[labels >= 0]), labels) - (labels < 0)
 
 
-def _held_out_loss(call: Call, fit: Fit, held: np.ndarray) -> np.ndarray:
-    """The mean squared error (..., L) of a path under weights held (..., n); 0 if all are 0."""
-    X, y, covariates = call.check.X, call.model.y, call.model.covariates
+def _held_out(call: Call, fit: Fit, held: np.ndarray) -> dict[str, np.ndarray]:
+    """Each measure (..., L) of a path under weights held (..., n); 0 if all are 0."""
+    X, y, covariates = call.check.X, np.asarray(call.model.y, float), call.model.covariates
+    rows = held.reshape(-1, held.shape[-1]).any(0)
     if isinstance(X, Genotypes):  # Decoding is the cost, so only these rows are read.
-        rows = held.reshape(-1, held.shape[-1]).any(0)
-        X, y, held = X.subset(rows), y[..., rows], held[..., rows]
         covariates = None if covariates is None else covariates[..., rows, :]
-    errors = y[..., None, :] - np.asarray(replace(fit, trained=None).predict(X, covariates), float)
-    share = held / np.maximum(held.sum(-1, keepdims=True), np.finfo(float).tiny)
-    return np.einsum("...ln,...ln,...n->...l", errors, errors, share)
+        eta = replace(fit, trained=None).predict(X.subset(rows), covariates, link=True)
+    else:
+        eta = to_host(fit.predict(X, covariates, link=True))[..., rows]
+    given = np.asarray(eta, float), y[..., rows], held[..., rows]
+    if fit.family == "binomial":
+        return {"deviance": scoring.deviance(*given), "auc": 1 - scoring.auc(*given)}
+    return {"mse": scoring.squared_error(*given)}
+
+
+def _pooled(losses: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The mean and standard error of losses (..., F, L) in folds of sizes (F, ...), and each."""
+    sizes = np.moveaxis(sizes, 0, -1)[..., None]
+    with np.errstate(invalid="ignore", divide="ignore"):
+        share = sizes / sizes.sum(-2, keepdims=True)
+        mean = (share * losses).sum(-2)
+        variance = (share * (losses - mean[..., None, :]) ** 2).sum(-2) / ((share > 0).sum(-2) - 1)
+    return mean, np.sqrt(variance), np.where(share > 0, losses, np.nan)
 
 
 def cross_validate(
@@ -92,6 +112,7 @@ def cross_validate(
     *,
     folds: int | ArrayLike = 10,
     seed: int = 0,
+    measure: Literal["mse", "deviance", "auc"] | None = None,
     n_r: int = 100,
     r_min_ratio: ArrayLike | None = None,
     **options: Unpack[SolverKeywords],
@@ -104,7 +125,9 @@ def cross_validate(
 
     Args:
         X, y, r, n_r, r_min_ratio: As for `path`.
-        folds: How many random folds, or a label for each row, (n,).
+        folds: How many random folds, or a label for each row, (n,). A binomial fit's random folds
+            are stratified.
+        measure: What chooses r. A binomial fit has "deviance" (default) and "auc".
         seed: For the random folds.
         options: The keywords of `r_max`. Sample weights also weight the held-out error.
 
@@ -117,36 +140,48 @@ def cross_validate(
         (True, True)
     """
     call = Call("cross_validate", X, y, options, SolverKeywords, r, r_min_ratio).untraced()
+    known = ("deviance", "auc") if call.model.family == "binomial" else ("mse",)
+    if (measure := measure or known[0]) not in known:  # type: ignore[assignment]
+        raise ValueError(f"measure is {measure!r}, but this family has {' and '.join(known)}.")
     values = grid(call, r, n_r, r_min_ratio)
     call.per_value["r"] = values[..., 0]
     weight = weights(call)
-    labels = _labels(folds, weight, seed)
+    labels = _labels(call, folds, seed)
     if r is None:
         once: Any = options | {"progress": None}
         top = np.asarray(r_max(X, y, **once), float)[..., None]
         values = values * np.where(top > 0, top, 1)
     held = np.stack([weight * (labels == fold) for fold in range(labels.max() + 1)])
-    together: Any = options | {"sample_weight": np.concatenate([weight[None], weight - held])}
+    training = np.concatenate([held.sum(0, keepdims=True), weight - held])
+    require_both_classes(call, training, "The rows outside some fold")
+    together: Any = options | {"sample_weight": training}
     fits = jax.device_get(path(X, y, values, **together))
     whole = fits[0]
 
     with jax.enable_x64(True):
-        losses = np.stack(
-            [_held_out_loss(call, fits[1 + f], held[f]) for f in range(len(held))], -2
+        scores = [_held_out(call, fits[1 + f], held[f]) for f in range(len(held))]
+    # An AUC needs both classes, so it counts a fold by its pairs of them.
+    pooled = {
+        name: _pooled(
+            np.stack([fold[name] for fold in scores], -2),
+            scoring.pair_weight(call.model.y * 1.0, held) if name == "auc" else held.sum(-1),
         )
-    share = np.moveaxis(held.sum(-1) / weight.sum(-1), 0, -1)[..., None]
-    loss = np.where(whole.converged, (share * losses).sum(-2), np.nan)
-    se = np.sqrt((share * (losses - loss[..., None, :]) ** 2).sum(-2) / ((share > 0).sum(-2) - 1))
+        for name in known
+    }
+    loss, se, fold_loss = pooled[measure]
+    loss = np.where(whole.converged, loss, np.nan)
+    auc = 1 - pooled["auc"][0] if "auc" in pooled else None
 
     # A tie goes to the larger r.
     best = np.lexsort((-whole.r, loss))[..., :1]
-    limit = np.take_along_axis(loss + se, best, -1)
+    limit = np.take_along_axis(loss + np.nan_to_num(se), best, -1)
     r_1se = np.fmax.reduce(np.where(loss <= limit, whole.r, np.nan), -1)
     fit = replace(whole[*np.indices(best.shape[:-1], sparse=True), best[..., 0]], is_path=False)
-    fold_loss = np.where(share > 0, losses, np.nan)
     fold_paths = jax.tree.map(lambda a: np.moveaxis(a[1:], 0, len(fit.shape)), fits)
     labels = np.broadcast_to(labels, (*fit.shape, call.check.n))
     r_min = np.where(np.isnan(r_1se), np.nan, fit.r)
     return call.deliver(
-        CrossValidation(loss, se, fold_loss, r_min, r_1se, fit, whole, fold_paths, labels)
+        CrossValidation(
+            loss, se, fold_loss, r_min, r_1se, fit, whole, fold_paths, labels, auc, measure
+        )
     )

@@ -40,19 +40,23 @@ def _binned(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def log_tail(contrast: np.ndarray, scores: np.ndarray, observed: float) -> float:
     """log P(contrast . s >= observed) for s drawn from centred `scores`, by the saddlepoint."""
-    from scipy import special
-
     (c, times), (s, counts) = _binned(contrast), _binned(scores)
     terms, log_share = c[:, None] * s, np.log(counts / len(scores))
 
     def tilted(t: float) -> tuple[float, float, float]:
-        """The cumulant generating function and its two derivatives."""
         exponent = t * terms + log_share
         top = exponent.max(1, keepdims=True)
         mass = np.exp(exponent - top)
         total = mass.sum(1)
         mean, square = ((mass * terms**power).sum(1) / total for power in (1, 2))
         return times @ (top[:, 0] + np.log(total)), times @ mean, times @ (square - mean**2)
+
+    return saddlepoint(tilted, observed)
+
+
+def saddlepoint(tilted: Callable[[float], tuple[float, float, float]], observed: float) -> float:
+    """log P(S >= observed), given the cumulant generating function of S and two derivatives."""
+    from scipy import special
 
     variance = tilted(0)[2]
     if observed <= 0 or variance <= 0:

@@ -1,4 +1,4 @@
-"""From a chosen set to a Selection: its near-duplicates, and its least-squares refit."""
+"""From a chosen set to a Selection: its near-duplicates, and its unpenalised refit."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -13,6 +13,7 @@ from wlasso_jax._batch.task import Chunk
 from wlasso_jax._call import limits
 from wlasso_jax._fit import as_fit
 from wlasso_jax._jax import put, rows_of
+from wlasso_jax._selection.likelihood import logit
 from wlasso_jax._selection.result import NEAR_DUPLICATE, Pairs, Selection
 from wlasso_jax._selection.rules import Choice
 from wlasso_jax._selection.subsets import orthonormal
@@ -36,7 +37,8 @@ def _near_duplicates(survey: Survey, chosen: np.ndarray) -> tuple[np.ndarray, ..
     columns = survey.columns(chosen)
     others = np.union1d(np.flatnonzero(~(survey.closeness(columns) < _ROUGHLY)), chosen)
     correlation = np.hstack([columns @ group.T for group in survey.groups(others)])
-    copies = (np.abs(correlation) > 1 - survey.tiny) & survey.candidates[others]
+    alike = correlation if survey.problem.positive else np.abs(correlation)
+    copies = (alike > 1 - survey.tiny) & survey.candidates[others]
     first = (copies | (others == chosen[:, None])).argmax(1)
     correlation *= np.sign(correlation[np.arange(len(chosen)), first])[:, None]
     chosen = others[first]
@@ -46,20 +48,41 @@ def _near_duplicates(survey: Survey, chosen: np.ndarray) -> tuple[np.ndarray, ..
 
 @jax.jit
 def _conclude(problem: Problem, index: Array, raw: Array, u: Array, limits: Limits) -> Solution:
-    """Certify u (1, K) as least squares on the columns index (1, K), in the user's units."""
-    problem = replace(problem, penalty=put(problem.penalty, index, 0))
+    """Certify u (1, K) as the unpenalised fit on the columns index (1, K), in the user's units."""
+    problem = replace(problem, penalty=put(problem.penalty, index, 0), ridge=None, positive=False)
     columns, loadings = transform(problem, index, raw)
     one = jnp.ones_like(u[:, :1])
     answer = draft(problem, index, Slabs((columns,)), loadings, u[:, None], one, limits)
     return conclude(problem, index, answer, no_scan(answer.probe, one))
 
 
-def _refit(survey: Survey, chosen: np.ndarray, limits: Limits) -> Solution:
-    """Least squares on the set and the free columns."""
-    index = np.union1d(chosen, np.flatnonzero(survey.penalty == 0))
+def _coefficients(survey: Survey, index: np.ndarray) -> np.ndarray:
     columns, base = survey.columns(index), orthonormal(survey.covariates, survey.tiny)
     apart = columns - columns @ base.T @ base
-    u = np.linalg.lstsq(apart.T, survey.y, rcond=survey.tiny)[0]
+    if survey.problem.labels is None:
+        return np.linalg.lstsq(apart.T, survey.y, rcond=survey.tiny)[0]
+    every, weight = np.vstack([apart, base, survey.ones]) / survey.root, survey.root**2 * survey.n
+    found = logit(every, survey.labels, weight, np.zeros(len(every)), 1e-17 * survey.n)
+    return found.coef[: len(index)] / survey.unit
+
+
+def _with_free(survey: Survey, chosen: np.ndarray) -> np.ndarray:
+    return np.union1d(chosen, np.flatnonzero(survey.penalty == 0))
+
+
+def _positive(survey: Survey, chosen: np.ndarray) -> np.ndarray:
+    """The set, less the columns whose refitted effect is negative."""
+    while True:
+        index = _with_free(survey, chosen)
+        kept = np.intersect1d(chosen, index[_coefficients(survey, index) > 0])
+        if len(kept) == len(chosen):
+            return chosen
+        chosen = kept
+
+
+def _refit(survey: Survey, chosen: np.ndarray, limits: Limits) -> Solution:
+    index = _with_free(survey, chosen)
+    u = _coefficients(survey, index)
     padded, raw = survey.gather(index, round_up(len(index)))
     u = np.pad(u, (0, padded.size - len(u))).astype(raw.dtype)[None]
     return jax.device_get(_conclude(survey.problem, padded, raw, u, limits))
@@ -77,7 +100,8 @@ class Selecting:
 
     def _one(self, chunk: Chunk, row: int, choice: Choice) -> Selection:
         survey, bounds = Survey(chunk, row), rows_of(limits(chunk), slice(row, row + 1))
-        chosen, *pairs, correlation = _near_duplicates(survey, choice.columns)
+        chosen = _positive(survey, choice.columns) if survey.problem.positive else choice.columns
+        chosen, *pairs, correlation = _near_duplicates(survey, chosen)
         refit = _refit(survey, chosen, bounds)
         inexact = not refit.kkt.item() <= np.asarray(bounds.tol).item()
         status = np.full((1, 1), choice.status or Status.PRECISION * inexact, np.int32)

@@ -12,9 +12,23 @@ def weights(call: Call) -> np.ndarray:
     return weight.reshape((1,) * (call.rank + 1 - weight.ndim) + weight.shape)
 
 
-def shuffled(weight: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Random ranks for the rows of positive weight, as if the others were absent. Those get -1."""
-    present = weight > 0
+def shuffled(call: Call, rng: np.random.Generator) -> np.ndarray:
+    """Random ranks for the rows of positive weight, as if the others were absent. Those get -1.
+
+    Cases come after controls, so that dealing rows out by rank is stratified.
+    """
+    present = weights(call) > 0
     keys = rng.random(present.sum(-1).max())[present.cumsum(-1) - 1]
+    if call.model.family == "binomial":
+        keys = keys + (call.model.y > 0.5)
     ranks = np.argsort(np.argsort(np.where(present, keys, np.inf), -1), -1)
     return np.where(present, ranks, -1)
+
+
+def require_both_classes(call: Call, subsets: np.ndarray, what: str) -> None:
+    """Check the sample weights of some subsets of the rows."""
+    y, used = call.model.y, subsets > 0
+    if call.model.family == "binomial" and not (
+        ((y > 0) & used).any(-1).all() and ((y < 1) & used).any(-1).all()
+    ):
+        raise ValueError(f"{what} would have one class only. It needs more cases, or controls.")

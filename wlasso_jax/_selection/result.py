@@ -26,7 +26,7 @@ class Selection:
     """The selected columns of a batch of problems. Index it to take part of the batch.
 
     Attributes:
-        fit: Least squares on the selected columns. It reuses the data that chose them, so its
+        fit: The unpenalised fit on the selected columns. It reuses the data that chose them, so its
             coefficients are too large on average, and its residuals too small.
         sigma: The estimate of the noise's standard deviation, (...).
         pairs: The near-duplicates in array form.
@@ -54,13 +54,23 @@ class Selection:
         return self.fit.covariate_coef
 
     @property
+    def names(self) -> Any:
+        """Those of all M columns, if X has some."""
+        return self.fit.names
+
+    @property
+    def selected(self) -> dict[Any, float]:
+        """As `Fit.selected`."""
+        return self.fit.selected
+
+    @property
     def converged(self) -> Any:
         """Whether the refit, and every Lasso fit on the way to it, is certified."""
         return self.fit.converged
 
     @property
     def threshold(self) -> Any:
-        """The effect s_j |b_j| that a column had to reach, in the units of y.
+        """The effect s_j |b_j| that a column had to reach, in the units of y or in log odds.
 
         For the paper's rule it is r.
         """

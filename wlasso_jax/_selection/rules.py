@@ -9,8 +9,9 @@ from wlasso_jax._batch.task import Chunk
 from wlasso_jax._mesh import to_host
 from wlasso_jax._rates import Rate, tuning
 from wlasso_jax._selection.confirm import Confirmation
+from wlasso_jax._selection.likelihood import Stepwise
 from wlasso_jax._selection.paths import Trail, follow, follow_to_size
-from wlasso_jax._selection.subsets import Pool, Search
+from wlasso_jax._selection.subsets import Pool, Search, Subset
 from wlasso_jax._selection.survey import Survey
 from wlasso_jax._solver.solution import Solution
 from wlasso_jax._status import Status
@@ -40,30 +41,49 @@ class RefitRule:
     alpha: float
 
     def __call__(self, chunk: Chunk) -> list[Choice]:
-        from scipy import special
-
         n, m = _counts(chunk)
         depth, choices = np.minimum(n // 2, _FIRST_DEPTH), {}
         while waiting := [row for row in range(len(n)) if row not in choices]:
             trails = follow_to_size(chunk, np.where(np.isin(np.arange(len(n)), waiting), depth, -1))
             for row in waiting:
-                pool, level = Pool(Survey(chunk, row)), self.alpha / m[row]
-                search, supports = Search(pool, level), trails[row].supports
-                best = search.run(supports)
-                last = max(supports, key=len, default=np.zeros(0, int))
+                pool, level, trail = Pool(Survey(chunk, row)), self.alpha / m[row], trails[row]
+                if chunk.problem.labels is not None:
+                    choices[row] = _by_likelihood(pool, level, trail)
+                    continue
+                search, last = (
+                    Search(pool, level),
+                    max(trail.supports, key=len, default=np.zeros(0, int)),
+                )
+                best = search.run(trail.supports)
                 cut_short = depth[row] < min(n[row] // 2, len(last), m[row])
                 if cut_short and (2 * len(best) > depth[row] or search.hints_at_more(best, last)):
                     depth[row] = min(max(4 * len(best), 3 * depth[row]), n[row] // 2)
-                    continue
-                best = Confirmation(pool, level, search.most).run(best)
-                df = max(pool.df - len(best), 1)
-                # In units of a row of average weight.
-                spread = np.linalg.norm(pool.residual(best, pool.y)) * pool.survey.unit / df**0.5
-                threshold = -special.stdtrit(df, level / 2) * spread
-                choices[row] = Choice(
-                    pool.index[list(best)], spread * n[row] ** 0.5, threshold, trails[row].status
-                )
+                else:
+                    choices[row] = _by_ranks(search, best, trail)
         return [choices[row] for row in range(len(n))]
+
+
+def _by_ranks(search: Search, best: Subset, trail: Trail) -> Choice:
+    from scipy import special
+
+    pool, survey = search.pool, search.pool.survey
+    best = Confirmation(pool, search.level, search.most).run(best)
+    df = max(pool.df - len(best), 1)
+    # In units of a row of average weight.
+    spread = np.linalg.norm(pool.residual(best, pool.y)) * survey.unit / df**0.5
+    threshold = -special.stdtrit(df, search.level / 2) * spread
+    return Choice(pool.index[list(best)], spread * survey.n**0.5, threshold, trail.status)
+
+
+def _by_likelihood(pool: Pool, level: float, trail: Trail) -> Choice:
+    from scipy import special
+
+    if trail.status == Status.SEPARATED:
+        return Choice(np.zeros(0, int), np.nan, np.nan, trail.status)
+    search, survey = Stepwise(pool, level), pool.survey
+    best = search.run(trail.supports)
+    sigma = np.linalg.norm(survey.root * (survey.labels - special.expit(search.fit(best).eta)))
+    return Choice(pool.index[list(best)], sigma, search.z / (sigma * survey.n**0.5), trail.status)
 
 
 def scaled_lasso(chunk: Chunk, slope: np.ndarray) -> tuple[np.ndarray, list[Trail]]:
@@ -104,6 +124,8 @@ class LassoRule:
         before = [Trail() for _ in n]
         if "sigma" in chunk.per_problem:
             sigma = np.asarray(chunk.per_problem["sigma"], float)
+        elif chunk.problem.labels is not None:  # The null model's residual bounds the noise.
+            sigma = np.asarray(chunk.problem.unit, float)
         else:
             sigma, before = scaled_lasso(chunk, np.sqrt(2 * np.log(np.maximum(m, 2)) / n))
         r = tuning(n, m, self.A, sigma, self.rate)

@@ -6,7 +6,7 @@ from typing import Any, Literal, Unpack
 from jax.typing import ArrayLike
 
 from wlasso_jax._call import Call, SolverKeywords
-from wlasso_jax._fit import labelled, warn_of_failures
+from wlasso_jax._fit import warn_of_failures
 from wlasso_jax._inputs import number
 from wlasso_jax._rates import DEFAULT_A, Rate, power
 from wlasso_jax._selection.finish import Selecting
@@ -31,6 +31,7 @@ def select(
 
     The default method searches for the best subset from the supports of a Lasso path, and keeps a
     column only if tests that allow for heavy tails, skew, ties and unequal variances confirm it.
+    With `family="binomial"` it searches by deviance, and confirms by a saddlepoint score test.
 
     The coefficients are refitted on the data that chose them, so they and `sigma` are optimistic.
     Use `cross_validate` to predict, and `stability_selection` to see how reliable each column is.
@@ -43,7 +44,8 @@ def select(
         rate: For "lasso": "parametric" (default) or "nonparametric".
         sigma: For "lasso", the noise level (...). By default the scaled Lasso estimates it.
         options: The keywords of `r_max`. n counts the rows of positive weight. A column with
-            penalty factor 0 is always in, and one with infinity never.
+            penalty factor 0 is always in, and one with infinity never. `positive` leaves out
+            those with a negative effect.
 
     Example:
         >>> import numpy as np, wlasso_jax as wl
@@ -70,4 +72,4 @@ def select(
             call.per_problem["sigma"] = call.real(call.check.positive("sigma", sigma))
     result = call.run(Selecting(rule), one_design=True)
     warn_of_failures(result.fit.status, 2)
-    return call.deliver(replace(result, fit=labelled(result.fit, call.check.X)))
+    return call.deliver(replace(result, fit=call.labelled(result.fit)))

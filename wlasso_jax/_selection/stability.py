@@ -1,9 +1,10 @@
 """`stability_selection`, with the complementary pairs of Shah and Samworth (2013)."""
 
 import math
-from dataclasses import replace
-from typing import Any, NamedTuple, Unpack
+from dataclasses import dataclass, field, replace
+from typing import Any, Unpack
 
+import jax
 import numpy as np
 from jax.typing import ArrayLike
 
@@ -13,14 +14,17 @@ from wlasso_jax._fit import warn_of_failures
 from wlasso_jax._inputs import count, number, random_seed
 from wlasso_jax._mesh import to_host
 from wlasso_jax._selection.paths import follow_to_size
-from wlasso_jax._selection.resampling import shuffled, weights
+from wlasso_jax._selection.resampling import require_both_classes, shuffled, weights
 from wlasso_jax._sparse import stack
 from wlasso_jax._status import Status
 
 _LARGEST_DEFAULT_SIZE = 100
+_LEADERS = 100
 
 
-class Stability(NamedTuple):
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Stability:
     """Arrays start with the batch's shape.
 
     Attributes:
@@ -30,6 +34,9 @@ class Stability(NamedTuple):
         error_bound: q^2 / ((2 threshold - 1) M), which bounds the expected number of columns in
             `support` that a half-sample selects no more often than the average column.
         converged: Whether every fit is certified. Otherwise `frequency` is NaN.
+        by_size: The part of `frequency` from halves in which a column entered among the first
+            1, 2, ... columns, (..., size, k). It covers the k most frequent, `leaders` (..., k).
+        names: Those of the columns, if X has some.
     """
 
     frequency: Any
@@ -37,18 +44,36 @@ class Stability(NamedTuple):
     size: Any
     error_bound: Any
     converged: Any
+    by_size: Any = field(repr=False)
+    leaders: Any = field(repr=False)
+    names: Any = field(repr=False, metadata={"static": True})
 
 
-def _halves(chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
-    """Each problem's last support within its size, counted from 1 since 0 is padding."""
+def _halves(chunk: Chunk) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each problem's last support within its size, and the least size that selects each member.
+
+    Columns are counted from 1, since 0 is padding.
+    """
     sizes, penalty = np.asarray(chunk.per_problem["size"]), to_host(chunk.problem.penalty)
-    trails, chosen = follow_to_size(chunk, sizes), []
+    trails, chosen, entries = follow_to_size(chunk, sizes), [], []
     for trail, size, factors in zip(trails, sizes, penalty, strict=True):
         supports = [np.zeros(0, np.int32)] + [at[factors[at] > 0] for at in trail.supports]
-        chosen.append(1 + [at for at in supports if len(at) <= size][-1][None])
+        supports = [at for at in supports if len(at) <= size]
+        held = [np.where(np.isin(supports[-1], at), len(at), size) for at in supports]
+        chosen.append(1 + supports[-1][None])
+        entries.append(np.min(held, 0)[None])
     status = np.array([trail.status for trail in trails], np.int32)
     chunk.watch(status)
-    return stack(*chosen), status[:, None]
+    return stack(*chosen), stack(*entries), status[:, None]
+
+
+def _by_size(chosen: np.ndarray, entries: np.ndarray, leaders: np.ndarray, most: int) -> np.ndarray:
+    """From the halves' results (H, ..., q), the leaders' frequencies (..., most, k)."""
+    times = np.zeros((*leaders.shape[:-1], most + 1, leaders.shape[-1]))
+    for columns, sizes in zip(chosen, entries, strict=True):
+        *batch, place, leader = np.nonzero(columns[..., None] == 1 + leaders[..., None, :])
+        times[*batch, sizes[*batch, place], leader] += 1
+    return times.cumsum(-2)[..., 1:, :] / len(chosen)
 
 
 def stability_selection(
@@ -102,11 +127,14 @@ def stability_selection(
         sizes = np.asarray(min(count("size", size), m))
     sizes = sizes.astype(np.int32)
 
-    splits = [shuffled(weight, rng) // half for _ in range(count("pairs", pairs))]
-    halves = np.stack([weight * (split == side) for split in splits for side in (0, 1)])
+    ranks = np.stack([shuffled(call, rng) for _ in range(count("pairs", pairs))])
+    # With an odd number of rows, the first in rank is left out.
+    sides = np.where(ranks < (weight > 0).sum(-1, keepdims=True) % 2, -1, ranks % 2)
+    halves = np.concatenate([weight * (sides == side) for side in (0, 1)])
+    require_both_classes(call, halves, "A half-sample")
     call.model = replace(call.model, sample_weight=halves)
     call.per_problem["size"] = sizes
-    chosen, status = call.run(_halves)
+    chosen, entries, status = call.run(_halves)
     warn_of_failures(Status(status), 2)
 
     shape, converged = status.shape[1:], (status == Status.CONVERGED).all(0)
@@ -115,6 +143,8 @@ def stability_selection(
     frequency = np.where(factor == 0, 1, times[..., 1:] / len(halves))
     frequency = np.where(converged[..., None], frequency, np.nan)
     sizes = np.broadcast_to(sizes, shape)
+    leaders = np.argsort(-times[..., 1:], kind="stable")[..., :_LEADERS]
+    paths = _by_size(chosen, entries, leaders, sizes.max()), leaders, call.labels().get("names")
     return call.deliver(
-        Stability(frequency, frequency >= threshold, sizes, sizes**2 / room, converged)
+        Stability(frequency, frequency >= threshold, sizes, sizes**2 / room, converged, *paths)
     )

@@ -69,6 +69,7 @@ class Survey:
         self.root, self.n, self.m = root[self.rows], len(self.rows), chunk.design.shape[2]
         self.y, self.unit = self._host(problem.y), float(np.asarray(problem.unit)[0])
         self.penalty = to_host(problem.penalty)[0]
+        self.labels = self.y if problem.labels is None else self._host(problem.labels)
         self.eps = float(np.finfo(problem.y.dtype).eps)
         self.tiny = self.eps**0.6  # A squared length below this is taken for round-off.
         nuisance = self._host(problem.nuisance.columns)

@@ -3,8 +3,11 @@
 A column's violation has two parts. Every column must have |g_j| <= r penalty_j, which a scan
 checks for all M. A nonzero one must also have g_j = r penalty_j sign(u_j), which is checked on
 the gathered columns. Both are charged for round-off, so that it cannot hide a violation.
+
+In the elastic net a nonzero column's g_j is first reduced by its ridge, so the scan leaves it out.
 """
 
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -14,13 +17,26 @@ from jax import Array
 
 from wlasso_jax._designs import Design, compiled
 from wlasso_jax._jax import einsum, inner, largest, nan_to_inf, take
+from wlasso_jax._solver import logistic
 from wlasso_jax._solver.problem import Problem, fold_columns, thresholds
 from wlasso_jax._solver.scan import Peak, Probe, Scan, no_peak, scan
 
+# The most that a probability moves with its log odds.
+LOGISTIC_SLOPE = 0.25
 
-def defect(u: Array, low: Array, high: Array) -> Array:
-    """The signed distance of g from the subgradient of t |u|, given low = g - t, high = g + t."""
+
+def bounds(g: Array, t: Array, positive: bool) -> tuple[Array, Array]:
+    """g less the largest and the least subgradient of t |u|, in which u may have to be positive."""
+    return g - t, jnp.full_like(g - t, jnp.inf) if positive else g + t
+
+
+def outside(u: Array, low: Array, high: Array) -> Array:
     return jnp.where(u > 0, low, jnp.where(u < 0, high, jnp.clip(0, low, high)))
+
+
+def defect(u: Array, g: Array, t: Array, positive: bool) -> Array:
+    """The signed distance of g from the subgradient of t |u|."""
+    return outside(u, *bounds(g, t, positive))
 
 
 class Residual(NamedTuple):
@@ -28,21 +44,32 @@ class Residual(NamedTuple):
     nuisance_coef: Array  # (B, W, 1 + q), multiples of the nuisance columns
     nuisance_violation: Array  # (B, W)
     noise: Array  # (B, W), the round-off to expect in an inner product with a unit column
+    eta: Array | None  # (B, W, n), the log odds
 
 
 def residual(problem: Problem, u: Array, fitted: Array, loadings: Array) -> Residual:
     """From u (B, W, k), its fitted values (B, W, n) and their loadings (B, W, 1 + q)."""
-    nuisance, y = problem.nuisance, problem.y[:, None]
-    coef = einsum("bqp,bwp->bwq", nuisance.from_basis, problem.y_loadings[:, None] - loadings)
-    violation = largest(jnp.abs(einsum("bwn,bqn->bwq", y - fitted, nuisance.columns)))
-    vector, _ = nuisance.split(y - fitted)
+    nuisance, y, labels = problem.nuisance, problem.y[:, None], problem.labels
+    best, eta = problem.predictor(fitted)
+    coef = einsum("bqp,bwp->bwq", nuisance.from_basis, best - loadings)
+    if labels is None:
+        whole = y - fitted
+    else:
+        whole = logistic.error(labels[:, None], eta)
+        whole *= (problem.root_weight / problem.unit[:, None])[:, None]
+    violation = largest(jnp.abs(einsum("bwn,bqn->bwq", whole, nuisance.columns)))
+    vector, imbalance = nuisance.split(whole)
 
     norm = partial(jnp.linalg.norm, axis=-1)
     # An estimate, not a worst case. Its weights were fitted to float32's error against float64 on
     # Gaussian, binary, rare, sorted and offset columns, from 50 to 200,000 rows.
     terms = norm(u) + 2 * largest(jnp.abs(u)) + norm(y) * (norm(coef) + y.shape[-1] ** -0.5)
+    terms *= 1 if labels is None else LOGISTIC_SLOPE
     terms += norm(vector) * (1 + problem.offset[:, None]) / 2
-    return Residual(vector, coef, violation, terms * (jnp.finfo(u.dtype).eps / 2))
+    noise = terms * (jnp.finfo(u.dtype).eps / 2)
+    if labels is None:
+        return Residual(vector, coef, violation, noise, None)
+    return Residual(vector, coef, violation, noise + norm(imbalance), eta)
 
 
 class Gathered(NamedTuple):
@@ -52,10 +79,11 @@ class Gathered(NamedTuple):
     reach: Array  # (B, W): the largest |g_j| / (r penalty_j)
     penalty: Array  # (B, W): sum_j r penalty_j |u_j|
     alignment: Array  # (B, W): sum_j u_j g_j, with each free column's term made negative
+    ridge: Array  # (B, W): sum_j r ridge_j u_j^2
 
 
 def nothing_gathered(r: Array, locate: bool = False) -> Gathered:
-    return Gathered(no_peak(r, locate), jnp.zeros_like(r), jnp.zeros_like(r), jnp.zeros_like(r))
+    return Gathered(no_peak(r, locate), *[jnp.zeros_like(r)] * 4)
 
 
 def check_columns(
@@ -63,14 +91,17 @@ def check_columns(
 ) -> Gathered:
     """Take in the columns index (B, k), with their products g and coefficients u (B, W, k)."""
     t = thresholds(take(problem.penalty, index, jnp.inf), probe.r)
-    noise = probe.noise[..., None]
-    error = jnp.where(u == 0, jnp.abs(g) - t, jnp.abs(defect(u, g - t, g + t))) + noise
+    pull = 0 if problem.ridge is None else problem.ridges(index, probe.r) * u
+    g, noise = g - pull, probe.noise[..., None] + 2 * jnp.finfo(g.dtype).eps * jnp.abs(pull)
+    push = problem.push(g)
+    error = jnp.where(u == 0, push - t, jnp.abs(defect(u, g, t, problem.positive))) + noise
     violation = jnp.where((u == 0) & jnp.isinf(t), 0, error / jnp.where(t > 0, t, 1))
     return Gathered(
         total.violation.update(nan_to_inf(violation), index),
-        jnp.maximum(total.reach, largest(jnp.where(t > 0, jnp.abs(g) / t, 0))),
+        jnp.maximum(total.reach, largest(jnp.where(t > 0, push / t, 0))),
         total.penalty + jnp.where(u == 0, 0, t * jnp.abs(u)).sum(-1),
         total.alignment + jnp.where(t > 0, u * g, -jnp.abs(u * g)).sum(-1),
+        total.ridge + (pull * u).sum(-1),
     )
 
 
@@ -79,7 +110,7 @@ class Certificate(NamedTuple):
     gap: Array  # (B, W)
 
 
-def certify(probe: Probe, gathered: Gathered, found: Scan) -> Certificate:
+def certify(problem: Problem, probe: Probe, gathered: Gathered, found: Scan) -> Certificate:
     """The worst violation over all M columns, and the duality gap over the null objective."""
     ratio = nan_to_inf(found.penalised.value / probe.r)
     violation = gathered.violation.merge(found.penalised._replace(value=ratio - 1)).merge(
@@ -89,9 +120,13 @@ def certify(probe: Probe, gathered: Gathered, found: Scan) -> Certificate:
     # balance only 0 is, and the gap is the whole objective.
     reach = jnp.maximum(jnp.maximum(ratio, gathered.reach), 1)
     shrink = jnp.where(found.free.value <= probe.tol[:, None], 1 / reach, 0)
-    loss = (probe.residual**2).sum(-1)
-    gap = (1 - shrink) ** 2 * loss + 2 * (gathered.penalty - shrink * gathered.alignment)
-    return Certificate(violation, jnp.maximum(nan_to_inf(gap), 0))
+    if problem.labels is None or probe.eta is None:
+        gap = (1 - shrink) ** 2 * (probe.residual**2).sum(-1)
+    else:
+        rows = logistic.divergence(problem.labels[:, None], probe.eta, shrink[..., None])
+        gap = problem.mean_of(rows)
+    gap += (1 - shrink) ** 2 * gathered.ridge + 2 * (gathered.penalty - shrink * gathered.alignment)
+    return Certificate(violation, jnp.maximum(nan_to_inf(gap / problem.null_loss[:, None]), 0))
 
 
 @jax.jit
@@ -133,12 +168,14 @@ def _open(problem: Problem, coef: Array) -> tuple[Array, Array, tuple[Array, Arr
 @jax.jit
 def _probe(problem: Problem, u: Array, sums: tuple[Array, Array], r: Array, tol: Array) -> Probe:
     found = residual(problem, u, *sums)
-    return Probe(found.vector, found.noise, r / problem.unit[:, None], tol)
+    return Probe(found.vector, found.noise, r / problem.unit[:, None], tol, found.eta)
 
 
 @jax.jit
-def _verdict(u: Array, probe: Probe, gathered: Gathered, found: Scan) -> Certificate:
-    certificate = certify(probe, gathered, found)
+def _verdict(
+    problem: Problem, u: Array, probe: Probe, gathered: Gathered, found: Scan
+) -> Certificate:
+    certificate = certify(problem, probe, gathered, found)
     # One non-finite coefficient makes every violation infinite, but it alone is to blame.
     broken = ~jnp.isfinite(u)
     assert certificate.violation.column is not None
@@ -154,4 +191,7 @@ def examine(design: Design, problem: Problem, coef: Array, r: Array, tol: Array)
     probe = _probe(problem, u, sums, r, tol)
     step = partial(_add_checked, problem=problem, u=u, probe=probe)
     gathered = fold_columns(design, problem, used, step, nothing_gathered(r, locate=True))
-    return _verdict(u, probe, gathered, scan(design, problem, probe, locate=True))
+    rest = problem
+    if problem.ridge is not None:
+        rest = replace(problem, penalty=jnp.where(used, jnp.inf, problem.penalty))
+    return _verdict(problem, u, probe, gathered, scan(design, rest, probe, locate=True))

@@ -21,6 +21,7 @@ from wlasso_jax._solver.rounds import (
     must_close,
     propose,
     settle,
+    to_scan,
 )
 from wlasso_jax._solver.scan import Scan, scan, scan_leading
 from wlasso_jax._solver.screening import Request, Screen
@@ -66,7 +67,9 @@ class _Team:
 
     def request(self, proposal: Proposal) -> Request:
         checked, insist = proposal.state.working.indices, must_close(self.path, proposal)
-        return Request(self.rows, self.path.problem, proposal.answer.probe, checked, insist)
+        return Request(
+            self.rows, to_scan(self.path, proposal), proposal.answer.probe, checked, insist
+        )
 
     def lanes(self) -> int:
         """The last rounds of a path have few values left, and get a narrower scan."""
@@ -115,7 +118,9 @@ def _drive_eagerly(
             scans = screen([team.request(proposal) for team, proposal in turns])
         else:
             scans = [
-                scan_leading(design, team.path.problem, proposal.answer.probe, team.lanes())
+                scan_leading(
+                    design, to_scan(team.path, proposal), proposal.answer.probe, team.lanes()
+                )
                 for team, proposal in turns
             ]
         for (team, proposal), found in zip(turns, scans, strict=True):
@@ -148,7 +153,7 @@ def _drive_traced(
     def one_round(carry: tuple[State, Solution]) -> tuple[State, Solution]:
         before, solution = carry[0].progress.done, carry[1]
         proposal = propose(design, path, carry[0], plan.on_cpu)
-        found = scan(design, path.problem, proposal.answer.probe)
+        found = scan(design, to_scan(path, proposal), proposal.answer.probe)
         state, window = settle(path, proposal, found, bool(larger))
         at = before[:, None] + jnp.arange(window.kkt.shape[1])
         at = jnp.where(at < state.progress.done[:, None], at, length)

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from wlasso_jax._jax import largest, matmul
-from wlasso_jax._solver.certificate import defect
+from wlasso_jax._solver.certificate import bounds, outside
 from wlasso_jax._solver.restricted import Restricted
 
 # How far one burst of float32 steps is trusted to reduce the defect.
@@ -50,11 +50,11 @@ def _burst(
     budget: Array,
     stride: int,
 ) -> tuple[Array, Array]:
-    t = problem.threshold
-    worst = largest(jnp.abs(defect(u, g - t, g + t)))[:, None]
+    low, high = bounds(g, problem.threshold, problem.positive)
+    worst = largest(jnp.abs(outside(u, low, high)))[:, None]
     goal = jnp.maximum(problem.accuracy, _BURST_GAIN * worst)
     gram, start, low, high, goal = (
-        a.astype(jnp.float32) for a in (problem.gram, u, g - t, g + t, goal)
+        a.astype(jnp.float32) for a in (problem.gram, u, low, high, goal)
     )
 
     def dot(a: Array, b: Array) -> Array:
@@ -74,7 +74,7 @@ def _burst(
         age = jnp.where(dot(move, change - s.change) < 0, 0, s.age + 1)  # Adaptive restart.
         momentum = age / (age + 3)
 
-        solved = (jnp.abs(defect(start + change, low - curved, high - curved)) <= goal).all(-1)
+        solved = (jnp.abs(outside(start + change, low - curved, high - curved)) <= goal).all(-1)
         steps = s.steps + s.running
         return _Iterate(
             jnp.where(taken, change, s.change),

@@ -1,6 +1,8 @@
 """Solve a window on the working set: by FISTA while that is cheaper, and then by pivoting."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +25,7 @@ def _fista_allowance(pivots: Array, window: int, size: int, on_cpu: bool) -> Arr
     return jnp.where(steps < _FEWEST_STEPS, 0, steps)
 
 
-def _solve_one(
+def solve_window(
     problem: Restricted, tableau: Tableau, u: Array, budget: Array, on_cpu: bool
 ) -> tuple[Array, Tableau, Array]:
     window, size = u.shape
@@ -44,14 +46,16 @@ def _solve_one(
     return u, tableau, steps + more
 
 
+def over_problems(solve: Callable[..., Any], on_cpu: bool, *batch: Any) -> Any:
+    if len(batch[-1]) == 1:
+        return jax.tree.map(lambda a: a[None], solve(*jax.tree.map(lambda a: a[0], batch)))
+    # A CPU does best with one Gram matrix in cache and no waiting for the slowest problem.
+    return lax.map(lambda one: solve(*one), batch) if on_cpu else jax.vmap(solve)(*batch)
+
+
 @partial(jax.jit, static_argnames="on_cpu", donate_argnames="tableau")
 def solve_windows(
     problem: Restricted, tableau: Tableau, u: Array, budget: Array, on_cpu: bool
 ) -> tuple[Array, Tableau, Array]:
     """Improve u (B, W, K) in at most budget (B, W) steps. Returns u, the tableau and the steps."""
-    solve = partial(_solve_one, on_cpu=on_cpu)
-    batch = (problem, tableau, u, budget)
-    if len(u) == 1:
-        return jax.tree.map(lambda a: a[None], solve(*jax.tree.map(lambda a: a[0], batch)))
-    # A CPU does best with one Gram matrix in cache and no waiting for the slowest problem.
-    return lax.map(lambda one: solve(*one), batch) if on_cpu else jax.vmap(solve)(*batch)
+    return over_problems(partial(solve_window, on_cpu=on_cpu), on_cpu, problem, tableau, u, budget)

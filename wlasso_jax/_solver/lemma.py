@@ -39,7 +39,8 @@ def _narrow(problem: Problem, index: Array, raw: Array) -> Candidates:
         lambda a, padding: take(a, index, padding)
     )
     whitener = None
-    if index.shape[1] <= 2 * raw.shape[2] + 32:  # Any wider set has a singular Gram matrix.
+    # Any wider set has a singular Gram matrix, and the logistic loss has no least curvature.
+    if index.shape[1] <= 2 * raw.shape[2] + 32 and problem.labels is None:
         live = jnp.isfinite(narrow.penalty)
         eye = jnp.eye(live.shape[1], dtype=raw.dtype)
         gram = jnp.where(
@@ -77,10 +78,12 @@ def _probe(candidates: Candidates, index: Array, coef: Array, gap: Array, r: Arr
         problem, u, *(einsum("bwk,bkn->bwn", u, a) for a in (columns, candidates.loadings))
     )
     r = r / problem.unit[:, None]
-    error = jnp.sqrt(gap + 4 * found.noise * jnp.abs(u).sum(-1))
+    error = jnp.sqrt(gap * problem.null_loss[:, None] + 4 * found.noise * jnp.abs(u).sum(-1))
     if candidates.whitener is not None:
         g, t = einsum("bwn,bkn->bwk", found.vector, columns), thresholds(problem.penalty, r)
-        whitened = einsum("bjk,bwk->bwj", candidates.whitener, defect(u, g - t, g + t))
+        if problem.ridge is not None:
+            g -= r[..., None] * problem.ridge[:, None] * u
+        whitened = einsum("bjk,bwk->bwj", candidates.whitener, defect(u, g, t, problem.positive))
         # Round-off in the products is magnified like a defect. Round-off in the residual is not.
         norm, eps = partial(jnp.linalg.norm, axis=-1), jnp.finfo(u.dtype).eps
         gain = jnp.linalg.norm(candidates.whitener, axis=1).sum(-1, keepdims=True)

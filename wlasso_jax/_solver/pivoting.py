@@ -79,16 +79,16 @@ class _Point(NamedTuple):
     queue: _Queue
 
 
-def _signs(u: Array, g: Array) -> Array:
-    return jnp.sign(jnp.where(u == 0, g, u))
+def _signs(u: Array, g: Array, positive: bool) -> Array:
+    return jnp.ones_like(u) if positive else jnp.sign(jnp.where(u == 0, g, u))
 
 
-def _descend(matrix: Array, t: Array, aim: Array, s: _Point) -> _Point:
+def _descend(matrix: Array, t: Array, aim: Array, positive: bool, s: _Point) -> _Point:
     """Move to the minimum along one direction, or to the first sign change, and pivot there."""
     basic, j = s.queue.basic, jnp.maximum(s.worst, 0)
     slot = jnp.arange(len(t))
     flat = 16 * jnp.finfo(t.dtype).eps
-    signs = _signs(s.u, s.g)
+    signs = _signs(s.u, s.g, positive)
     pull = s.g - t * signs
 
     edge = s.queue.row(matrix, j)
@@ -97,7 +97,7 @@ def _descend(matrix: Array, t: Array, aim: Array, s: _Point) -> _Point:
     implied = jnp.where(s.settled, length * edge, s.newton)
     du, dg = jnp.where(basic, implied, given), jnp.where(basic, given, -implied)
 
-    room = jnp.where((t > 0) & (signs * du < 0), -s.u / du, jnp.inf)
+    room = jnp.where(((t > 0) | positive) & (signs * du < 0), -s.u / du, jnp.inf)
     blocker = room.argmin().astype(j.dtype)
     blocked, share = room[blocker] < 1, jnp.minimum(room[blocker], 1)
     u, g = s.u + share * du, s.g + share * dg
@@ -116,7 +116,7 @@ def _descend(matrix: Array, t: Array, aim: Array, s: _Point) -> _Point:
     )
     # What is left of a blocked Newton step, with the blocker held at zero.
     newton = (1 - share) * (implied - implied[k] * weight * vector - (slot == k) * given)
-    excess = jnp.where(queue.basic, 0, jnp.abs(defect(u, g - t, g + t)) - aim)
+    excess = jnp.where(queue.basic, 0, jnp.abs(defect(u, g, t, positive)) - aim)
     worst = excess.argmax().astype(j.dtype)
     worst = jnp.where(excess[worst] > 0, worst, -1)
     return _Point(u, g, newton, s.settled | ~blocked, worst, s.steps + 1, queue)
@@ -143,19 +143,23 @@ def finish(
 
     def visit(matrix: Array, walk: _Walk) -> _Walk:
         """Check the point against a fresh gradient, then descend until the queue is full."""
-        lane, g = lanes[walk.position], problem.gradient(walk.u)
-        over = largest(problem.excess(walk.u, g, lane)) <= 1
+        lane, pull = lanes[walk.position], problem.pull(walk.u)
+        over = largest(problem.excess(walk.u, problem.at_anchor(lane) - pull, lane)) <= 1
         over |= (walk.steps[lane] >= budget[lane]) | (walk.refinements >= _MOST_REFINEMENTS)
         solutions, position = walk.solutions.at[lane].set(walk.u), walk.position + over
         lane = lanes[jnp.minimum(position, window - 1)]
         allowed = jnp.where(position < count, budget[lane], 0)
 
-        t, aim = problem.threshold[lane], problem.aim(walk.u, lane)
-        target = t * _signs(walk.u, g) - g
+        g, t, aim = (
+            problem.at_anchor(lane) - pull,
+            problem.threshold[lane],
+            problem.aim(walk.u, lane),
+        )
+        target = t * _signs(walk.u, g, problem.positive) - g
         newton = walk.queue.apply(matrix, jnp.where(walk.queue.basic, target, 0))
         end = lax.while_loop(
             lambda s: (~s.settled | (s.worst >= 0)) & s.queue.has_room & (s.steps < allowed),
-            lambda s: _descend(matrix, t, aim, s),
+            lambda s: _descend(matrix, t, aim, problem.positive, s),
             _Point(
                 walk.u, g, newton, jnp.array(False), jnp.int32(-1), walk.steps[lane], walk.queue
             ),

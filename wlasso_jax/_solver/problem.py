@@ -5,6 +5,9 @@ and the response is divided by the norm `unit` of what remains. With u_j = s_j b
 
     minimise  |y - sum_j u_j x_j|^2  +  2 (r / unit) sum_j penalty_j |u_j|
 
+The elastic net adds (r / unit) sum_j ridge_j u_j^2. For the logistic loss the first term is the
+deviance over unit^2, and y is the null model's residual.
+
 The design itself is never rewritten: columns are transformed as they are gathered.
 """
 
@@ -18,8 +21,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from wlasso_jax._designs import Block, Design, Moments, Span, compiled
-from wlasso_jax._jax import each_matrix, einsum, largest, positions, repeat, take
+from wlasso_jax._jax import each_matrix, einsum, largest, positions, put, repeat, take
 from wlasso_jax._mesh import on_each_share
+from wlasso_jax._solver import logistic
 
 T = TypeVar("T")
 
@@ -40,6 +44,9 @@ class Model:
     standardize: bool = field(metadata={"static": True})
     # Whether some penalty factor is, or under a trace may be, zero.
     has_free: bool = field(metadata={"static": True})
+    l1_ratio: Any = None  # None for the Lasso.
+    family: str = field(default="gaussian", metadata={"static": True})
+    positive: bool = field(default=False, metadata={"static": True})
 
 
 class Nuisance(NamedTuple):
@@ -65,19 +72,65 @@ class Problem:
     root_weight: Array  # (B, n)
     nuisance: Nuisance
     y: Array  # (B, n), of unit norm or zero
+    labels: Array | None  # (B, n), the response itself if the loss is logistic
     y_mean: Array  # (B,)
-    y_loadings: Array  # (B, 1 + q)
+    y_loadings: Array  # (B, 1 + q), the null model in the nuisance basis
+    null_loss: Array  # (B,), its objective
     unit: Array  # (B,)
     mean: Array  # (B, M)
     fill: Array | None  # (B, M), what a missing entry stands for
     missing: Array | None  # (B, M), the weight on those entries
     inverse_scale: Array  # (B, M), 0 for an inert column
     penalty: Array  # (B, M), 0 for a free column, infinite for an inert or excluded one
+    ridge: Array | None  # (B, M)
     offset: Array  # (B,), the largest |mean| / scale among columns that are not `far`
     far: Array | None  # (B, M), columns whose mean is so large that they must be centred first
     valid: Array  # (B,)
     has_free: bool = field(metadata={"static": True})
+    positive: bool = field(metadata={"static": True})
     mesh: Any = field(metadata={"static": True})  # What the arrays (B, M) are split over, or None.
+
+    @property
+    def curved(self) -> bool:
+        """Whether the Hessian differs from one tuning value to the next."""
+        return self.labels is not None or self.ridge is not None
+
+    def push(self, g: Array) -> Array:
+        """How hard a product g pushes a zero coefficient to enter."""
+        return jnp.maximum(g, 0) if self.positive else jnp.abs(g)
+
+    def ridges(self, index: Array, r: Array) -> Array:
+        """r_l ridge_j for the columns index (B, k) and r (B, W). It is 0 at an infinite r."""
+        assert self.ridge is not None
+        return jnp.where(jnp.isinf(r), 0, r)[..., None] * take(self.ridge, index, 0)[:, None]
+
+    def predictor(self, fitted: Array) -> tuple[Array, Array]:
+        """The best nuisance fit (B, W, 1 + q) beside fitted values (B, W, n), and their log odds.
+
+        For squared error that fit never changes, and the fitted values are returned as they are.
+        """
+        null, basis = self.y_loadings[:, None], self.nuisance.basis
+        if self.labels is None:
+            return null, fitted
+        unit = self.unit[:, None, None]
+        offset = (fitted + einsum("bwp,bpn->bwn", null, basis)) * unit
+        offset *= _reciprocal(self.root_weight)[:, None]
+        shift, eta = logistic.profile(self.labels, self.root_weight, basis, offset)
+        return null + shift / unit, eta
+
+    def loss(self, residual: Array, eta: Any) -> Array:
+        """The objective's first term, (B, W)."""
+        if self.labels is None:
+            return (residual**2).sum(-1)
+        return self.mean_of(logistic.deviance(self.labels[:, None], eta))
+
+    def mean_of(self, rows: Array) -> Array:
+        """The weighted mean of rows (B, W, n), over unit^2."""
+        return einsum("bwn,bn->bw", rows, (self.root_weight / self.unit[:, None]) ** 2)
+
+    def excluding(self, index: Array) -> "Problem":
+        """For a scan that leaves the columns index (B, k) to be checked by the caller."""
+        return replace(self, penalty=put(self.penalty, index, jnp.inf))
 
     def on_columns(self, pick: Callable[[Array, Any], Array]) -> "Problem":
         """The problem on some columns. `pick` is given each array (B, M), and its padding."""
@@ -87,6 +140,7 @@ class Problem:
             "missing": 0,
             "inverse_scale": 0,
             "penalty": jnp.inf,
+            "ridge": 0,
             "far": False,
         }
         arrays = {name: a for name in padding if (a := getattr(self, name)) is not None}
@@ -151,51 +205,86 @@ def _weights(model: Model, shape: tuple[int, int, int], has_missing: bool) -> tu
     return weight, Moments(*jnp.zeros((2 + 2 * has_missing, *weight.shape[:2], m), weight.dtype))
 
 
+class _Response(NamedTuple):
+    """Fields of `Problem`."""
+
+    y: Array
+    labels: Array | None
+    y_mean: Array
+    y_loadings: Array
+    null_loss: Array
+    unit: Array
+
+
+def _gaussian(model: Model, y: Array, weight: Array, nuisance: Nuisance) -> _Response:
+    y, y_mean, y_scale = _standardise(y[:, None], weight, model.intercept)
+    y, loadings = nuisance.split(y)
+    y, more = nuisance.split(y)  # Again, in case the covariates explain nearly all of y.
+    left = jnp.linalg.norm(y, axis=-1)
+    if model.covariates is not None and y.dtype == jnp.float64:
+        floor = 16 * jnp.finfo(y.dtype).eps * jnp.hypot(y_scale, y_mean)
+        left = jnp.where(left * y_scale > floor, left, 0)
+    unit = jnp.where(left > 0, left * y_scale, 1)
+    loadings = (loadings + more)[:, 0] * y_scale / unit
+    y, unit = y[:, 0] * _reciprocal(left), unit[:, 0]
+    return _Response(y, None, y_mean[:, 0], loadings, jnp.ones_like(unit), unit)
+
+
+def _binomial(_: Model, labels: Array, weight: Array, nuisance: Nuisance) -> _Response:
+    root = jnp.sqrt(weight)
+    loadings, eta = (
+        a[:, 0] for a in logistic.profile(labels, root, nuisance.basis, 0 * root[:, None])
+    )
+    residual = root * logistic.error(labels, eta)
+    unit = jnp.linalg.norm(residual, axis=-1, keepdims=True)
+    unit = jnp.where(unit > jnp.finfo(unit.dtype).eps ** 0.5, unit, 1)
+    loss = (weight * logistic.deviance(labels, eta)).sum(-1) / unit[:, 0] ** 2
+    return _Response(residual / unit, labels, 0 * loss, loadings / unit, loss, unit[:, 0])
+
+
 @partial(jax.jit, static_argnames="mesh")
 def _restate(model: Model, weight: Array, moments: Moments, mesh: Any) -> Problem:
-    batch, dtype = len(model.y), model.y.dtype
-    eps = float(jnp.finfo(dtype).eps)
+    batch, eps, ratio = len(model.y), float(jnp.finfo(model.y.dtype).eps), model.l1_ratio
     copies = batch // (weight.shape[0] * weight.shape[1])
     weight, (mean, scale, fill, missing) = jax.tree.map(
         lambda a: jnp.repeat(a, copies, 1).reshape(batch, -1), (weight, moments)
     )
     factor = jnp.ones_like(scale) if model.penalty_factor is None else model.penalty_factor
-    valid = (factor >= 0).all(-1)
+    valid = (factor >= 0).all(-1) & (True if ratio is None else (ratio > 0) & (ratio <= 1))
     for values in jax.tree.leaves((weight, scale, model.y, model.covariates)):
         valid &= jnp.isfinite(values).reshape(batch, -1).all(-1)
+    if model.family == "binomial":
+        valid &= (((model.y >= 0) & (model.y <= 1)) | (weight == 0)).all(-1)
     weight = jnp.where(valid[:, None], weight, 0)
-
     nuisance = _nuisance(model, weight)
-    y = jnp.where(valid[:, None], model.y, 0)[:, None]
-    y, y_mean, y_scale = _standardise(y, weight, model.intercept)
-    y, loadings = nuisance.split(y)
-    y, more = nuisance.split(y)  # Again, in case the covariates explain nearly all of y.
-    left = jnp.linalg.norm(y, axis=-1)
-    if model.covariates is not None and dtype == jnp.float64:
-        left = jnp.where(left * y_scale > 16 * eps * jnp.hypot(y_scale, y_mean), left, 0)
-    unit = jnp.where(left > 0, left * y_scale, 1)
+    restate = _binomial if model.family == "binomial" else _gaussian
+    response = restate(model, jnp.where(weight > 0, model.y, 0), weight, nuisance)
 
     live = valid[:, None] & (scale > 0)
     inverse_scale = jnp.where(live, 1 / scale, 0)
-    penalty = jnp.where(live, factor if model.standardize else factor * inverse_scale, jnp.inf)
+    per_scale = 1 if model.standardize else inverse_scale
+    penalty, ridge = jnp.where(live, factor * per_scale, jnp.inf), None
+    if ratio is not None:
+        ratio = jnp.where(valid, ratio, 1)[:, None]
+        ridge = jnp.where(jnp.isinf(penalty), 0, penalty * per_scale * response.unit[:, None])
+        penalty, ridge = ratio * penalty, (1 - ratio) * ridge
     offset = jnp.where(live, jnp.abs(mean) * inverse_scale, 0)
     far = offset > eps**-0.2
     return Problem(
         root_weight=jnp.sqrt(weight),
         nuisance=nuisance,
-        y=y[:, 0] * _reciprocal(left),
-        y_mean=y_mean[:, 0],
-        y_loadings=(loadings + more)[:, 0] * y_scale / unit,
-        unit=unit[:, 0],
+        **response._asdict(),
         mean=mean,
         fill=fill,
         missing=missing,
         inverse_scale=inverse_scale,
         penalty=penalty,
+        ridge=ridge,
         offset=largest(jnp.where(far, 0, offset)),
         far=far,
         valid=valid,
         has_free=model.has_free,
+        positive=model.positive,
         mesh=mesh,
     )
 

@@ -25,7 +25,9 @@ class Restricted:
     positive: bool = field(default=False, metadata={"static": True})
 
     def at_anchor(self, lane: Array | slice = slice(None)) -> Array:
-        return self.anchor_gradient if self.anchor_gradient.ndim == 1 else self.anchor_gradient[lane]
+        return (
+            self.anchor_gradient if self.anchor_gradient.ndim == 1 else self.anchor_gradient[lane]
+        )
 
     def pull(self, u: Array) -> Array:
         """How much lower the gradient is at u (..., K) than at the anchor."""

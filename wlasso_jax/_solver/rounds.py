@@ -14,6 +14,7 @@ from wlasso_jax._designs import Design, compiled
 from wlasso_jax._jax import nan_to_inf, put, take
 from wlasso_jax._solver import working_set
 from wlasso_jax._solver.inner import solve_windows
+from wlasso_jax._solver.newton import solve_curved
 from wlasso_jax._solver.problem import Problem, thresholds
 from wlasso_jax._solver.restricted import Restricted
 from wlasso_jax._solver.scan import Scan
@@ -109,10 +110,14 @@ def _pose(path: Path, working: WorkingSet, before: Array, progress: Progress) ->
 
     start = 0 if progress.warm is None else take(progress.warm, working.indices, 0)[:, None]
     u = jnp.where((working.indices == before)[:, None], progress.u, start)
-    residual = problem.y - working.columns.combine(u[:, :1])[:, 0]
+    fitted = working.columns.combine(u[:, :1])
+    residual = problem.y - fitted[:, 0]
     if progress.warm is not None:  # A start that is worse than zero is dropped.
         penalty = jnp.where(u[:, 0] == 0, 0, t[:, 0] * jnp.abs(u[:, 0])).sum(-1)
-        better = ((residual**2).sum(-1) + 2 * penalty <= 1 + limits.tol)[:, None]
+        if problem.ridge is not None:
+            penalty += (problem.ridges(working.indices, r) * u**2)[:, 0].sum(-1) / 2
+        loss = problem.loss(residual[:, None], problem.predictor(fitted)[1])[:, 0]
+        better = (loss + 2 * penalty <= problem.null_loss * (1 + limits.tol))[:, None]
         u, residual = jnp.where(better[:, None], u, 0), jnp.where(better, residual, problem.y)
 
     gradient = working.columns.inner(residual[:, None])[:, 0]
@@ -212,10 +217,26 @@ def _settle(
 def propose(design: Design, path: Path, state: State, on_cpu: bool) -> Proposal:
     """The part of a round that comes before its scan."""
     working, window = _open_window(design, path, state.working, state.progress)
-    restricted = Restricted(working.gram, *window.local)
-    u, tableau, steps = solve_windows(restricted, working.tableau, window.u, window.budget, on_cpu)
+    problem, tableau, start = path.problem, working.tableau, (window.u, window.budget, on_cpu)
+    if problem.curved:
+        u, steps = solve_curved(problem, working, window.r, *window.local[2:], *start)
+    else:
+        restricted = Restricted(working.gram, *window.local, problem.positive)
+        u, tableau, steps = solve_windows(restricted, tableau, *start)
     working, window = working._replace(tableau=tableau), window._replace(u=u)
     return Proposal(State(working, state.progress), window, steps, _draft(path, working, window, u))
+
+
+def to_scan(path: Path, proposal: Proposal) -> Problem:
+    """The problem, without the nonzero columns if a ridge lets them exceed their threshold."""
+    if path.problem.ridge is None:
+        return path.problem
+    return _without_nonzero(path.problem, proposal.state.working.indices, proposal.answer.coef)
+
+
+@jax.jit
+def _without_nonzero(problem: Problem, index: Array, coef: Array) -> Problem:
+    return problem.excluding(jnp.where(coef.any(1), index, problem.penalty.shape[1]))
 
 
 @jax.jit

@@ -48,13 +48,14 @@ class Probe(NamedTuple):
     noise: Array  # (B, W), a bound on the error of each g_j
     r: Array  # (B, W)
     tol: Array  # (B,)
+    eta: Array | None = None  # (B, W, n), the log odds behind a logistic residual
 
 
 def _absorb(
-    scan: Scan, g: Array, index: Array, penalty: Array, probe: Probe, has_free: bool
+    scan: Scan, g: Array, index: Array, penalty: Array, probe: Probe, problem: Problem
 ) -> tuple[Scan, Array]:
     """Take in the products g (B, W, k). Also returns the scores of these columns."""
-    size = jnp.abs(g)
+    size = problem.push(g)
     leverage = jnp.where(penalty > 0, 1 / penalty, 0)
     reach = nan_to_inf((size + probe.noise[..., None]) * leverage[:, None])
     # An unrolled maximum over the window is one fused loop; a reduction there is far slower.
@@ -62,7 +63,7 @@ def _absorb(
     per_r = 1 / probe.r
     score = reduce(jnp.maximum, [reach[:, w] * per_r[:, w, None] for w in window])
     scan = scan._replace(penalised=scan.penalised.update(reach, index))
-    if has_free:
+    if problem.has_free:
         size = jnp.where(penalty[:, None] == 0, nan_to_inf(size), 0)
         scan = scan._replace(free=scan.free.update(size, index))
         score += reduce(jnp.maximum, [size[:, w] for w in window]) / probe.tol[:, None]
@@ -76,7 +77,7 @@ def _absorb_block(
     problem = problem.in_block(span)
     g = block.multiply(encoded, problem.mean, problem.fill) * problem.inverse_scale[:, None]
     index = jnp.broadcast_to(span.index(scan.score.shape[1]), problem.penalty.shape)
-    scan, score = _absorb(scan, g, index, problem.penalty, probe, problem.has_free)
+    scan, score = _absorb(scan, g, index, problem.penalty, probe, problem)
     return scan._replace(score=span.paste(scan.score, score))
 
 
@@ -86,7 +87,7 @@ def _absorb_columns(
 ) -> Scan:
     g = inner(probe.residual, columns)
     penalty = take(problem.penalty, index, jnp.inf)
-    scan, score = _absorb(scan, g, index, penalty, probe, problem.has_free)
+    scan, score = _absorb(scan, g, index, penalty, probe, problem)
     return scan._replace(score=put(scan.score, index, score))
 
 

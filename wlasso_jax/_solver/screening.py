@@ -66,12 +66,12 @@ def _leverage(penalty: Array) -> Array:
 
 
 def _judge(g: Array, moved: Array, leverage: Array, window: _Window) -> _Estimate:
-    """For one problem, whose estimates are g (W, m)."""
+    """For one problem, whose estimates of |g| are g (W, m)."""
 
     def ratios(share: float) -> list[Array]:
         """|g| plus a share of its error bound, over the threshold, in each lane."""
         return [
-            (jnp.abs(g[w]) + share * (error + moved * norm)) * leverage * per_r
+            (g[w] + share * (error + moved * norm)) * leverage * per_r
             for w, (per_r, error, norm) in enumerate(zip(*window, strict=True))
         ]
 
@@ -102,7 +102,7 @@ def _estimate_block(
 
     def one(own: tuple[Any, ...]) -> _Estimate:
         mix, mean, inverse_scale, *rest = own
-        return _judge(mixed(mix, totals, products, mean) * inverse_scale, *rest)
+        return _judge(problem.push(mixed(mix, totals, products, mean) * inverse_scale), *rest)
 
     # One problem at a time stays in cache.
     each = mix, problem.mean, problem.inverse_scale, moved, _leverage(problem.penalty), window

@@ -12,8 +12,10 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from wlasso_jax._jax import einsum, inner, put
+from wlasso_jax._jax import einsum, inner, matmul, put
 from wlasso_jax._solver.plan import SLAB_ELEMENTS, round_up
+
+_GRAM_ELEMENTS = 2**20
 
 
 def _widths(size: int, n: int) -> list[int]:
@@ -53,6 +55,21 @@ class Slabs(NamedTuple):
     def combine(self, u: Array) -> Array:
         """The sums (B, W, n) with coefficients u (B, W, K)."""
         return reduce(jnp.add, [einsum("bwk,bkn->bwn", u[..., at], a) for at, a in self._placed()])
+
+    def weighted_gram(self, extra: Array, weight: Array) -> Array:
+        """Of one problem's K columns and then extra (p, n), under weight (n,): (K + p, K + p)."""
+        parts, n = (*self.pieces, extra), len(weight)
+        size = sum(map(len, parts))
+        blocks = -(-n // max(_GRAM_ELEMENTS // size, 256))
+        rows = -(-n // blocks)
+
+        def add_block(number: Array, total: Array) -> Array:
+            first = jnp.minimum(number * rows, n - rows)  # The last overlaps the one before.
+            *cut, own = (lax.dynamic_slice_in_dim(a, first, rows, -1) for a in (*parts, weight))
+            block = jnp.vstack(cut) * jnp.sqrt(own * (first + jnp.arange(rows) >= number * rows))
+            return total + matmul(block, block.T)
+
+        return lax.fori_loop(0, blocks, add_block, jnp.zeros((size, size), weight.dtype))
 
     def inner(self, vectors: Array, occupied: Array | None = None) -> Array:
         """Inner products (B, W, K) with vectors (B, W, n). Slots not occupied (B, K) hold zeros."""

@@ -8,6 +8,7 @@ from jax import Array, lax
 
 from wlasso_jax._jax import einsum, take
 from wlasso_jax._solver.certificate import (
+    LOGISTIC_SLOPE,
     Gathered,
     certify,
     check_columns,
@@ -39,7 +40,7 @@ class Solution(NamedTuple):
     status: Any
     steps: Any
     peak: Any  # The least r at which no column would enter, given this residual.
-    loss: Any  # The weighted mean of the squared residuals.
+    loss: Any  # The weighted mean of the squared residuals, or of the deviance.
 
 
 class Draft(NamedTuple):
@@ -90,8 +91,10 @@ def draft(
     fitted = problem.y.any(-1, keepdims=True)
     noise = found.noise + fitted * rounding * jnp.linalg.norm(found.nuisance_coef[..., 1:], axis=-1)
     drift = fitted * 4 * rounding * jnp.abs(terms).sum(-1) / unit
+    if problem.labels is not None:  # Here a shift of the intercept moves every product.
+        noise += LOGISTIC_SLOPE * drift / 4
 
-    probe = Probe(found.vector, noise, r, limits.tol)
+    probe = Probe(found.vector, noise, r, limits.tol, found.eta)
     g = columns.inner(probe.residual)
     gathered = check_columns(nothing_gathered(r), problem, index, g, u, probe)
     violation = jnp.maximum(gathered.violation.value, found.nuisance_violation + drift)
@@ -100,7 +103,7 @@ def draft(
 
 def conclude(problem: Problem, index: Array, answer: Draft, found: Scan) -> Solution:
     """Complete the certificate. `status` and `steps` are left at 0 for the caller."""
-    certificate = certify(answer.probe, answer.gathered, found)
+    certificate = certify(problem, answer.probe, answer.gathered, found)
     zero = jnp.zeros(answer.intercept.shape, jnp.int32)
     return Solution(
         indices=jnp.where(answer.coef == 0, problem.penalty.shape[1], index[:, None]),
@@ -112,5 +115,5 @@ def conclude(problem: Problem, index: Array, answer: Draft, found: Scan) -> Solu
         status=zero,
         steps=zero,
         peak=found.penalised.value * problem.unit[:, None],
-        loss=(answer.probe.residual**2).sum(-1) * problem.unit[:, None] ** 2,
+        loss=problem.loss(answer.probe.residual, answer.probe.eta) * problem.unit[:, None] ** 2,
     )

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.scipy.special import entr
 
 from wlasso_jax._designs import Design
 from wlasso_jax._jax import largest
@@ -23,6 +24,9 @@ from wlasso_jax._solver.screening import screen_peak
 from wlasso_jax._solver.solution import Draft, Limits, Solution, conclude, draft
 from wlasso_jax._sparse import densify
 from wlasso_jax._status import Status
+
+# A null model with less than this share of the deviance of a constant has separated the classes.
+_SEPARATED = 1e-3
 
 
 class Null(NamedTuple):
@@ -61,10 +65,21 @@ def null_model(
     null = _without_columns(design, problem, limits, plan.screens)
     if problem.has_free:
         null = _with_free_columns(design, problem, null, limits, plan, watch)
+    if problem.labels is not None:
+        null = null._replace(solution=_mark_separation(problem, null.solution))
     if not plan.traced and problem.y.dtype == jnp.float32:
         lost = np.asarray(largest_r(problem, null.solution)) < np.asarray(null.solution.peak)[:, 0]
         watch(np.full(lost.sum(), Status.PRECISION))  # r_max is too small for float32 to tell.
     return null
+
+
+@jax.jit
+def _mark_separation(problem: Problem, null: Solution) -> Solution:
+    assert problem.labels is not None
+    share = (problem.root_weight**2 * problem.labels).sum(-1, keepdims=True)
+    constant = 2 * (entr(share) + entr(jnp.maximum(1 - share, 0)))
+    separated = null.loss <= _SEPARATED * constant + _eps(problem) ** 0.5 * (constant < 1e-5)
+    return null._replace(status=jnp.where(separated, Status.SEPARATED, null.status))
 
 
 def _with_free_columns(
@@ -109,6 +124,8 @@ def _set_out(
         top = largest_r(problem, null)
         r = r * jnp.where(top > 0, top, jnp.where(problem.valid, 1, jnp.nan))[:, None]
     good = problem.valid[:, None] & (r > 0) & jnp.isfinite(r)
+    separated = problem.valid[:, None] & (null.status == Status.SEPARATED)
+    good, cause = good & ~separated, jnp.where(separated, Status.SEPARATED, Status.BAD_VALUES)
     order = jnp.argsort(jnp.where(good, -r, -jnp.inf), -1)
     good, descending = (jnp.take_along_axis(a, order, -1) for a in (good, r))
     answered = (descending >= null.peak) & (null.kkt <= tol[:, None])
@@ -118,13 +135,13 @@ def _set_out(
         coef=jnp.where(good[..., None], solution.coef, jnp.nan),
         kkt=jnp.where(good, solution.kkt, jnp.inf),
         gap=jnp.where(good, solution.gap, jnp.inf),
-        status=jnp.where(good, Status.CONVERGED, Status.BAD_VALUES).astype(jnp.int32),
+        status=jnp.where(good, Status.CONVERGED, cause).astype(jnp.int32),
     )
     if init is None and problem.has_free:
         init = densify(null.indices, null.coef, problem.penalty.shape[1])[:, 0]
     if init is not None:
         init = to_standard(problem, init[:, None], problem.inverse_scale)[:, 0]
-        init = jnp.where(jnp.isfinite(init), init, 0)
+        init = jnp.where(jnp.isfinite(init) & ((init > 0) | (not problem.positive)), init, 0)
     done = (answered | ~good).sum(-1, dtype=jnp.int32)
     scaled = jnp.where(good, descending / problem.unit[:, None], 1)
     return _Outset(r, jnp.argsort(order, -1), scaled, solution, done, init)

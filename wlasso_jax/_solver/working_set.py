@@ -94,17 +94,13 @@ def _insert(
 ) -> WorkingSet:
     new, loadings = transform(problem, index, raw)
     indices, columns = put(old.indices, slots, index), old.columns.put(slots, new)
-    rows = columns.inner(new, indices < problem.penalty.shape[1])
-    gram = jax.vmap(lambda G, at, rows: G.at[:, at].set(rows.T, mode="drop"))(
-        put(old.gram, slots, rows), slots, rows
-    )
-    return WorkingSet(
-        indices,
-        columns,
-        put(old.loadings, slots, loadings),
-        gram,
-        old.tableau,
-    )
+    gram = old.gram
+    if problem.labels is None:  # The logistic loss weights its Gram matrices afresh.
+        rows = columns.inner(new, indices < problem.penalty.shape[1])
+        gram = jax.vmap(lambda G, at, rows: G.at[:, at].set(rows.T, mode="drop"))(
+            put(gram, slots, rows), slots, rows
+        )
+    return WorkingSet(indices, columns, put(old.loadings, slots, loadings), gram, old.tableau)
 
 
 @partial(jax.jit, donate_argnames="tableau")
@@ -127,4 +123,6 @@ def refill(design: Design, problem: Problem, old: WorkingSet, priority: Array) -
         return _insert(current, problem, arrivals.slots[i], index, raw_columns(design, index))
 
     new = repeat(arrivals.groups, insert, old)
+    if problem.curved:
+        return new
     return new._replace(tableau=_sweep_arrivals(new.tableau, new.gram, arrivals))

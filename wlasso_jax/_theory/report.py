@@ -134,6 +134,8 @@ def report(X: ArrayLike, y: ArrayLike, fit: Fit, **options: Unpack[CheckKeywords
     if not isinstance(fit, Fit) or fit.shape or not fit.converged:
         raise ValueError("fit must be one certified Fit. Index a path or a batch, as in path[20].")
     call = Call("report", X, y, options, CheckKeywords, fit).untraced().unbatched()
+    if fit.family != "gaussian" or call.model.l1_ratio is not None:
+        raise ValueError("Theorem 2.1 is about the Lasso with squared error, and no other model.")
     call.per_problem["init"] = call.check.per_column("fit.coef", fit.coef)
     found: dict[str, Any] = {name: a.tolist() for name, a in call.run(_measure).items()}
     factor = call.model.penalty_factor

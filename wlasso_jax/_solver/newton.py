@@ -1,0 +1,199 @@
+"""Windows whose curvature depends on the tuning value: the logistic loss and the elastic net.
+
+Each proximal Newton step is a weighted Lasso for the usual inner solver. The lanes share one
+Hessian, taken at the middle one that is still open, and each scales it by the curvature that it met
+along its last step. Gradients are exact, so a stale Hessian costs steps but no accuracy.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from wlasso_jax._jax import largest, matmul
+from wlasso_jax._solver import logistic
+from wlasso_jax._solver.certificate import defect
+from wlasso_jax._solver.inner import over_problems, solve_window
+from wlasso_jax._solver.pivoting import Tableau
+from wlasso_jax._solver.problem import Problem
+from wlasso_jax._solver.restricted import Restricted
+from wlasso_jax._solver.slabs import Slabs
+from wlasso_jax._solver.working_set import WorkingSet
+
+# How far each step's Lasso reduces the defect.
+_GAIN = 0.03
+# A step is shortened until the loss bends by at most this multiple of what its model expects.
+_MOST_BEND = 1.8
+_MOST_HALVINGS = 40
+_MOST_HESSIANS = 40
+
+
+class _Local(NamedTuple):
+    """One problem on its working set. The rows' fields are those of `Problem`."""
+
+    columns: Slabs
+    gram: Array
+    basis: Array
+    labels: Array | None
+    y: Array
+    root: Array
+    unit: Array
+    threshold: Array  # (W, K)
+    ridge: Array  # (W, K)
+    accuracy: Array  # (W, K)
+
+    def combine(self, u: Array) -> Array:
+        return jax.tree.map(lambda a: a[None], self.columns).combine(u[None])[0]
+
+    def lift(self, fitted: Array) -> Array:
+        """Weighted rows, as the linear predictor."""
+        if self.labels is None:
+            return fitted
+        return fitted * jnp.where(self.root > 0, self.unit / self.root, 0)
+
+    def slopes(self, u: Array, eta: Array) -> tuple[Array, Array]:
+        """The residual's products with the columns, less the ridge's pull, and with the basis."""
+        if self.labels is None:
+            residual = self.y - eta
+        else:
+            residual = logistic.error(self.labels, eta) * self.root / self.unit
+        g = jax.tree.map(lambda a: a[None], self.columns).inner(residual[None])[0]
+        return g - self.ridge * u, matmul(residual, self.basis.T)
+
+    def bend(self, eta: Array, change: Array) -> Array:
+        if self.labels is None:
+            return (change**2).sum(-1)
+        return (logistic.bend(eta, change) * (self.root / self.unit) ** 2).sum(-1)
+
+
+class _Hessian(NamedTuple):
+    """With the intercept and covariates eliminated, and scaled to a unit diagonal."""
+
+    gram: Array  # (K, K)
+    scale: Array  # (K,)
+    inverse: Array  # (p, p), of their own block
+    coupling: Array  # (K, p): how they give way to each column
+
+    @classmethod
+    def at(cls, local: _Local, eta: Array, lane: Array) -> "_Hessian":
+        (size, _), p, dtype = local.gram.shape, len(local.basis), eta.dtype
+        eps = float(jnp.finfo(dtype).eps)
+        gram, inverse, coupling = local.gram, jnp.zeros((p, p), dtype), jnp.zeros((size, p), dtype)
+        if local.labels is not None:
+            whole = local.columns.weighted_gram(local.basis, logistic.curvature(eta[lane]))
+            inverse = logistic.damped_inverse(whole[size:, size:], eps**0.6)
+            coupling = matmul(whole[:size, size:], inverse)
+            gram = whole[:size, :size] - matmul(coupling, whole[size:, :size])
+        gram += jnp.diag(local.ridge[lane])
+        scale = jnp.sqrt(jnp.maximum(gram.diagonal(), eps**0.7))
+        return cls(gram / scale / scale[:, None], scale, inverse, coupling)
+
+
+class _Iterate(NamedTuple):
+    u: Array  # (W, K)
+    eta: Array  # (W, n)
+    g: Array  # (W, K)
+    g_basis: Array  # (W, p)
+    open: Array  # (W,)
+    steps: Array  # (W,)
+
+
+def _solve(
+    local: _Local, u: Array, eta: Array, budget: Array, positive: bool, on_cpu: bool
+) -> tuple[Array, Array]:
+    (window, size), n, eps = u.shape, eta.shape[1], jnp.finfo(u.dtype).eps
+    t = local.threshold
+
+    def visit(u: Array, eta: Array, moving: Array, steps: Array) -> _Iterate:
+        g, g_basis = local.slopes(u, eta)
+        aim = jnp.maximum(local.accuracy, eps * (jnp.linalg.norm(u, axis=-1, keepdims=True) + 2))
+        excess = jnp.abs(defect(u, g, t, positive)) / aim
+        unsolved = (largest(excess) > 1) | (largest(jnp.abs(g_basis)) > 4 * aim.min(-1))
+        return _Iterate(u, eta, g, g_basis, unsolved & moving & (steps < budget), steps)
+
+    def step(hessian: _Hessian, state: tuple) -> tuple:
+        s, stiffness, tableau, count = state
+        gain = 1 / (stiffness[:, None] * hessian.scale)
+        start, g = s.u * hessian.scale, (s.g - matmul(s.g_basis, hessian.coupling.T)) * gain
+        off, enough = jnp.abs(defect(start, g, t * gain, positive)), local.accuracy * gain / 2
+        anchored = g + matmul(start - start[0], hessian.gram)
+        aim = jnp.maximum(enough, _GAIN * largest(jnp.where(off > enough, off, 0))[:, None])
+        model = Restricted(hessian.gram, start[0], anchored, t * gain, aim, positive)
+        allowed = jnp.where(s.open, budget - s.steps, 0)
+        end, tableau, taken = solve_window(model, tableau, start, allowed, on_cpu)
+
+        move = jnp.where(end == 0, -s.u, (end - start) / hessian.scale) * s.open[:, None]
+        own = matmul(s.g_basis, hessian.inverse) * (s.open / stiffness)[:, None]
+        shift = own - matmul(move, hessian.coupling)
+        change = local.lift(local.combine(move) + matmul(shift, local.basis))
+        expected = stiffness * (matmul(end - start, hessian.gram) * (end - start)).sum(-1)
+        expected += (own * s.g_basis).sum(-1)
+        # Along a flat direction the model falls by its slope alone.
+        fall = (s.g * move).sum(-1) + (s.g_basis * shift).sum(-1)
+        fall -= jnp.where(move == 0, 0, t * (jnp.abs(s.u + move) - jnp.abs(s.u))).sum(-1)
+        allowance = _MOST_BEND * jnp.maximum(expected, fall)
+
+        def bend(length: Array) -> Array:
+            ridge = (local.ridge * move**2).sum(-1) * length**2
+            return local.bend(s.eta, length[:, None] * change) + ridge
+
+        def too_long(search: tuple[Array, Array]) -> Array:
+            return s.open & ~(search[1] <= allowance * search[0]) & (search[0] > 0)
+
+        def halve(search: tuple[Array, Array]) -> tuple[Array, Array]:
+            length = jnp.where(too_long(search), search[0] / 2, search[0])
+            length = jnp.where(length < 0.5**_MOST_HALVINGS, 0, length)
+            return length, bend(length)
+
+        whole = jnp.ones_like(stiffness)
+        length, bent = lax.while_loop(lambda a: too_long(a).any(), halve, (whole, bend(whole)))
+        met = jnp.nan_to_num(bent / (length**2 * expected), nan=1)
+        moved = (length > 0)[:, None]
+        u = jnp.where(moved, s.u + length[:, None] * move, s.u)
+        eta = jnp.where(moved, s.eta + length[:, None] * change, s.eta)
+        s = visit(
+            u, eta, s.open & (eta != s.eta).any(-1) | (u != s.u).any(-1), s.steps + taken + s.open
+        )
+        return s, stiffness * jnp.clip(met, 0.25, 4), tableau, count + 1
+
+    # A Hessian is kept for about twice as many steps as it costs.
+    reuse = min(max(2 * size * n // (window * (4 * n + 30 * size)), 3), 12)
+
+    def with_new_hessian(state: tuple[_Iterate, Array]) -> tuple[_Iterate, Array]:
+        s, number = state
+        middle = (2 * s.open.cumsum() > s.open.sum()).argmax()
+        hessian = _Hessian.at(local, s.eta, middle)
+        tableau = Tableau(hessian.gram, jnp.zeros(size, bool))
+        start = s, jnp.ones(window, u.dtype), tableau, jnp.int32(0)
+        s = lax.while_loop(
+            lambda a: a[0].open.any() & (a[3] < reuse), partial(step, hessian), start
+        )[0]
+        return s, number + 1
+
+    first = visit(u, eta, budget > 0, jnp.zeros_like(budget)), jnp.int32(0)
+    last, _ = lax.while_loop(
+        lambda a: a[0].open.any() & (a[1] < _MOST_HESSIANS), with_new_hessian, first
+    )
+    return last.u, last.steps
+
+
+@partial(jax.jit, static_argnames="on_cpu")
+def solve_curved(
+    problem: Problem,
+    working: WorkingSet,
+    r: Array,
+    threshold: Array,
+    accuracy: Array,
+    u: Array,
+    budget: Array,
+    on_cpu: bool,
+) -> tuple[Array, Array]:
+    """Improve u (B, W, K) at r (B, W), in at most budget (B, W) steps. Returns u and the steps."""
+    ridge = 0 * u if problem.ridge is None else problem.ridges(working.indices, r)
+    eta = problem.predictor(working.columns.combine(u))[1]
+    rows = problem.nuisance.basis, problem.labels, problem.y, problem.root_weight, problem.unit
+    local = _Local(working.columns, working.gram, *rows, threshold, ridge, accuracy)
+    solve = partial(_solve, positive=problem.positive, on_cpu=on_cpu)
+    return over_problems(solve, on_cpu, local, u, eta, budget)
