@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from benchmarks.report import table
-from benchmarks.solvers import CACHE, OURS, PEERS, Solver, command
+from benchmarks.solvers import CACHE, LOGISTIC_PEERS, OURS, PEERS, Solver, command
 from benchmarks.timing import ACCURACY, Bench, Timing
 from benchmarks.workloads import WORKLOADS, generate
 
@@ -57,6 +57,9 @@ def measure(name: str, options: argparse.Namespace) -> Row:
         defaults = []
         favourite = WORKLOADS[name].favourite
         for peer in map(PEERS.get, sorted(options.peers, key=lambda peer: peer != favourite)):
+            if WORKLOADS[name].logistic and peer.name not in LOGISTIC_PEERS:
+                row.peers[peer.name] = "not offered"
+                continue
             limit = PATIENCE * row.best.warm if row.best else LONGEST_CALL_SECONDS
             row.peers[peer.name] = time_peer(bench, peer, key, calls, limit)
             print(name, peer.name, row.peers[peer.name], file=sys.stderr)

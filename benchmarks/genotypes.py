@@ -20,8 +20,10 @@ import numpy as np
 from benchmarks.solvers import HERE, clean_environment, command
 from benchmarks.timing import ACCURACY
 from benchmarks.worker import CORES, megabytes
+from benchmarks.workloads import is_binary, residuals
 
 PEOPLE, VARIANTS, EFFECTS, TRAITS = 20_000, 100_000, 200, 8
+PREVALENCE = 0.2  # Of the binary trait, which is the first one cut at a quantile.
 RATIOS = np.geomspace(1, 0.1, 50)
 _FIELDS = (np.arange(256)[:, None] >> np.arange(0, 8, 2)) & 3
 
@@ -53,7 +55,7 @@ def violation(prefix: str, y: np.ndarray, r: np.ndarray, coef: np.ndarray) -> fl
     used = coef.any(0)
     parts = np.split(used, range(100, len(used), 100))
     counts = [block[part] for block, part in zip(blocks(prefix, len(y)), parts, strict=True)]
-    g = gradients(prefix, y - y.mean() - coef[:, used] @ centred(np.vstack(counts)))[0] / r[:, None]
+    g = gradients(prefix, residuals(y, coef[:, used] @ centred(np.vstack(counts))))[0] / r[:, None]
     return float(np.where(coef == 0, np.abs(g) - 1, np.abs(g - np.sign(coef))).max())
 
 
@@ -66,14 +68,17 @@ def simulate(prefix: str, n: int, m: int) -> None:
     genotypes, k = wl.read_plink(prefix), min(EFFECTS, m // 10)
     causes = (genotypes.read(rng.choice(m, k, replace=False)) for _ in range(TRAITS))
     y = np.array([heritable_trait(counts, rng.standard_normal(k), rng) for counts in causes])
-    np.savez(prefix + ".npz", y=y, r=wl.r_max(genotypes, y)[:, None] * RATIOS)
+    cases = 1.0 * (y[:1] > np.quantile(y[0], 1 - PREVALENCE))
+    for suffix, traits in ((".binomial.npz", cases), (".gaussian.npz", y)):
+        np.savez(prefix + suffix, y=traits, r=wl.r_max(genotypes, traits)[:, None] * RATIOS)
 
 
 def _ours(prefix: str, y: np.ndarray, r: np.ndarray, traits: float) -> Callable[[], Any]:
     import wlasso_jax as wl
 
     def call() -> Any:
-        fit = wl.path(wl.read_plink(prefix), y[: int(traits)], r[: int(traits)])
+        family = "binomial" if is_binary(y) else "gaussian"
+        fit = wl.path(wl.read_plink(prefix), y[: int(traits)], r[: int(traits)], family=family)
         if not fit.converged.all():
             sys.exit(f"Not certified: {fit.status}")
         return lambda: fit[0].coef
@@ -91,19 +96,20 @@ def _adelie(prefix: str, y: np.ndarray, r: np.ndarray, tol: float) -> Callable[[
         io.write(np.vstack(list(blocks(prefix, y.shape[1]))).T, n_threads=threads)
     io.read()
     scales = np.load(prefix + ".scales.npy")
+    glm = ad.glm.binomial if is_binary(y) else ad.glm.gaussian
     options = {"early_exit": False, "tol": tol, "n_threads": threads, "progress_bar": False}
 
     def call() -> Any:
         X = ad.matrix.snp_unphased(io, n_threads=threads)
-        state = ad.grpnet(X, ad.glm.gaussian(y[0]), penalty=scales, lmda_path=r[0], **options)
+        state = ad.grpnet(X, glm(y[0]), penalty=scales, irls_tol=tol, lmda_path=r[0], **options)
         return state.betas.toarray
 
     return call
 
 
-def work(solver: str, prefix: str, setting: str, calls: str) -> None:
+def work(solver: str, prefix: str, family: str, setting: str, calls: str) -> None:
     """Runs in a process of its own. The setting is adelie's tol, or our number of traits."""
-    with np.load(prefix + ".npz") as data:
+    with np.load(f"{prefix}.{family}.npz") as data:
         y, r = data["y"], data["r"]
     call, seconds = (_ours if solver == "ours" else _adelie)(prefix, y, r, float(setting)), []
     for _ in range(int(calls)):
@@ -117,7 +123,9 @@ def work(solver: str, prefix: str, setting: str, calls: str) -> None:
     print(json.dumps(result))
 
 
-def run(solver: str, prefix: str, setting: float, calls: int) -> dict[str, float]:
+def run(
+    solver: str, prefix: str, setting: float, calls: int, family: str = "gaussian"
+) -> dict[str, float]:
     env = clean_environment()
     line = [
         command(solver)[0],
@@ -126,6 +134,7 @@ def run(solver: str, prefix: str, setting: float, calls: int) -> dict[str, float
         "--worker",
         solver,
         prefix,
+        family,
         str(setting),
         str(calls),
     ]
@@ -138,7 +147,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.genotypes", description=__doc__)
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies n and M")
     parser.add_argument("--folder", help="keeps the simulated files (6 GB) for another run")
-    parser.add_argument("--worker", nargs=4, help=argparse.SUPPRESS)
+    parser.add_argument("--worker", nargs=5, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.worker:
         return work(*options.worker)
@@ -150,13 +159,14 @@ def main() -> None:
             for size in (m, 10 * m)
         }
         for size, prefix in sizes.items():
-            if not Path(prefix + ".npz").exists():
+            if not Path(prefix + ".gaussian.npz").exists():
                 simulate(prefix, n, size)
-        for tol in (10.0**-power for power in range(10, 20) if command("adelie")):
-            if run("adelie", sizes[m], tol, 1)["violation"] <= ACCURACY:
-                rows[f"adelie, {n:,} x {m:,}"] = run("adelie", sizes[m], tol, 3)
-                break
-        base = rows[f"wlasso_jax, {n:,} x {m:,}"] = run("ours", sizes[m], 1, 4)
+        for family in ("binomial", "gaussian"):
+            for tol in (10.0**-power for power in range(10, 20) if command("adelie")):
+                if run("adelie", sizes[m], tol, 1, family)["violation"] <= ACCURACY:
+                    rows[f"adelie, {family}"] = run("adelie", sizes[m], tol, 3, family)
+                    break
+            base = rows[f"wlasso_jax, {family}"] = run("ours", sizes[m], 1, 4, family)
         rows[f"the same with {TRAITS} traits"] = run("ours", sizes[m], TRAITS, 2)
         rows[f"wlasso_jax, {n:,} x {10 * m:,}"] = run("ours", sizes[10 * m], 1, 2)
     print("| Run | Warm | Over ours | First call | Peak memory |\n| --- | --- | --- | --- | --- |")

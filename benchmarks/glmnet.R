@@ -31,7 +31,9 @@ megabytes <- function(field) {
 glmnet.control(fdev = 0, devmax = 1)
 solve_one <- function(i) {
   design <- X[[(i - 1) %% length(X) + 1]]
-  glmnet(design, c(y[[i]]), lambda = r[, i], thresh = tol, maxit = 1e8, standardize = FALSE)$beta
+  family <- if (all(y[[i]] %in% 0:1)) "binomial" else "gaussian"
+  glmnet(design, c(y[[i]]), family, lambda = r[, i], thresh = tol, maxit = 1e8,
+         standardize = FALSE)$beta
 }
 invisible(gc())
 cat("5", file = "/proc/self/clear_refs")

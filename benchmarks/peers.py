@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.workloads import is_binary
+
 Array = np.ndarray
 
 
@@ -18,10 +20,11 @@ def adelie(X: Array, y: Array, r: Array, tol: float, threads: int) -> Any:
 
     return ad.grpnet(
         ad.matrix.dense(X, n_threads=threads),
-        ad.glm.gaussian(y),
+        (ad.glm.binomial if is_binary(y) else ad.glm.gaussian)(y),
         lmda_path=r,
         early_exit=False,
         tol=tol,
+        irls_tol=tol,
         max_iters=10**8,
         n_threads=threads,
         progress_bar=False,
@@ -35,8 +38,11 @@ def celer(X: Array, y: Array, r: Array, tol: float, threads: int) -> Any:
 
 
 def skglm(X: Array, y: Array, r: Array, tol: float, threads: int) -> Any:
-    from skglm import Lasso
+    from skglm import Lasso, SparseLogisticRegression
 
+    if is_binary(y):
+        model = SparseLogisticRegression(tol=tol, max_iter=200, warm_start=True)
+        return np.array([model.set_params(alpha=a).fit(X, y).coef_.ravel().copy() for a in r])
     return Lasso(tol=tol, fit_intercept=False, max_iter=200).path(X, y, r)[1].T
 
 

@@ -48,6 +48,8 @@ PEERS = {
         Solver("jaxopt", "jaxopt", _decades(3, 10), modes=("threads",), grace=4),
     )
 }
+# The others have no logistic path with an unpenalised intercept.
+LOGISTIC_PEERS = ("adelie", "glmnet", "skglm")
 
 
 def clean_environment() -> dict[str, str]:

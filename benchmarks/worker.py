@@ -21,7 +21,7 @@ import numpy as np
 from scipy import sparse
 
 from benchmarks import peers
-from benchmarks.workloads import Data
+from benchmarks.workloads import Data, is_binary
 
 CORES = os.sched_getaffinity(0)
 _solve_one: Callable[[int], Any]
@@ -54,8 +54,9 @@ def _ours(data: Data, tol: float, order: str) -> Callable[[], Any]:
     if data.folds:
         labels = np.arange(len(X)) % data.folds
         return lambda: wl.cross_validate(X, y[0], r[0], folds=labels, tol=tol)
+    family = "binomial" if is_binary(y) else "gaussian"
     solve = wl.fit if r.ndim == 0 else wl.path
-    return lambda: solve(X, y, r, tol=tol)
+    return lambda: solve(X, y, r, tol=tol, family=family)
 
 
 def _coefficients(data: Data, result: Any) -> Any:

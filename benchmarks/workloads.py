@@ -20,6 +20,7 @@ class Workload:
     responses: int = 1
     designs: int = 1
     folds: int = 0
+    logistic: bool = False  # Whether the response is only its sign, as 0 or 1.
     favourite: str = "adelie"  # The peer to time first, which sets the others' time limit.
 
     def scaled(self, factor: float) -> "Workload":
@@ -38,12 +39,13 @@ WORKLOADS = {
     "responses": Workload(1_000, 20_000, 0.5, 20, 20, 0.15, goal=10, responses=64),
     "replicates": Workload(200, 2_000, 0.5, 10, 20, 0.15, goal=2, designs=256, favourite="celer"),
     "cv": Workload(1_000, 50_000, 0.5, 50, 100, 0.05, goal=5, folds=10),
+    "logistic": Workload(1_000, 100_000, 0.5, 50, 100, 0.05, goal=2, logistic=True),
 }
 
 
 @dataclass(frozen=True)
 class Data:
-    """X (designs, n, M), y (problems, n) and r (problems, L). X and y are centred.
+    """X (designs, n, M), y (problems, n) and r (problems, L). X is centred, and y if real.
 
     With folds, problem 0 has all rows, and problem f lacks rows f - 1, f - 1 + folds and so on.
     """
@@ -100,10 +102,24 @@ def generate(work: Workload, seed: int) -> Data:
             signal = rng.standard_normal(work.k) @ design[rng.choice(work.m, work.k, replace=False)]
             y = signal + rng.standard_normal(work.n) * signal.std() / np.sqrt(3)
             y -= y.mean()
-            responses.append(y)
+            responses.append(y := 1.0 * (y > 0) if work.logistic else y)
             grids.append(ratios * np.abs(design @ y).max() / work.n)
     y, r = (np.array(rows * (1 + work.folds)) for rows in (responses, grids))
     return Data(columns.swapaxes(1, 2), y, r, work.folds)
+
+
+def is_binary(y: np.ndarray) -> bool:
+    return bool(np.isin(y, (0, 1)).all())
+
+
+def residuals(y: np.ndarray, fitted: np.ndarray) -> np.ndarray:
+    """Of centred fitted values (L, n) with their best intercepts. A binary y is logistic."""
+    if not is_binary(y):
+        return y - y.mean() - fitted
+    for _ in range(30):
+        p = 1 / (1 + np.exp(-fitted))
+        fitted = fitted + np.clip((y - p).sum(1) / (p * (1 - p)).sum(1), -1, 1)[:, None]
+    return y - p
 
 
 def violation(data: Data, nonzeros: np.ndarray) -> float:
@@ -114,6 +130,6 @@ def violation(data: Data, nonzeros: np.ndarray) -> float:
         _, step, column, value = nonzeros[nonzeros[:, 0] == problem].T
         coef = np.zeros((len(r), X.shape[1]))
         coef[step.astype(int), column.astype(int)] = value
-        g = (y - coef @ X.T) @ X / (len(y) * r[:, None])
+        g = residuals(y, coef @ X.T) @ X / (len(y) * r[:, None])
         worst.append(np.where(coef == 0, np.abs(g) - 1, np.abs(g - np.sign(coef))).max())
     return float(np.max([0, *worst]))

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from wlasso_jax._designs import Source
+from wlasso_jax._designs.sparse import SparseMatrix
 from wlasso_jax._jax import is_traced
 from wlasso_jax._mesh import to_host
 from wlasso_jax._solver.problem import Model
@@ -45,6 +46,8 @@ def column_names(frame: Any) -> tuple[str, ...] | None:
 
 
 def as_matrix(X: Any) -> Any:
+    if hasattr(X, "tocsc"):
+        X = SparseMatrix(X)
     X = X if isinstance(X, Source) else as_array("X", X)
     if X.ndim < 2:
         raise ValueError(f"X has shape {X.shape}, not (..., n, M). For one column, use X[:, None].")

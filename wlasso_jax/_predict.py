@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from wlasso_jax._designs.sparse import SparseMatrix
 from wlasso_jax._inputs import Arguments, column_names, require_finite_columns
 from wlasso_jax._jax import matmul, namespace
 from wlasso_jax._mesh import automatic, traced_mesh
@@ -101,6 +102,8 @@ def predict(fit: Any, X: Any, covariates: Any, link: bool, allow_absent: bool) -
     if covariates is not None:
         total = total + product(fit.covariate_coef, covariates.swapaxes(-1, -2))
     blocks = _all_columns(fit, X) if check.traced else _selected_columns(fit, X, allow_absent)
+    if check.traced and isinstance(X, SparseMatrix):
+        total, blocks = total + X.resident(fit.values.dtype).combine(fit.coef), iter(())
     for place, columns in blocks:
         columns, m = columns.swapaxes(-1, -2), columns.shape[-1]
         if fit.fill is not None and isinstance(X, Genotypes):

@@ -123,9 +123,7 @@ def run_traced(
         if isinstance(design, Dense):
             design = jax.tree.map(lead, design, batched[0])
         elif any(jax.tree.leaves(batched[0])):
-            raise ValueError(
-                "vmap cannot map over genotypes or a very large basis: use in_axes=None."
-            )
+            raise ValueError("vmap can map only over a dense X: use in_axes=None.")
         result = run(design, jax.tree.map(lead, operands, batched[1]))
         return result, jax.tree.map(lambda _: True, result)
 

@@ -8,6 +8,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from wlasso_jax._call import Call, SolverKeywords
+from wlasso_jax._designs import Source
 from wlasso_jax._fit import grid, path, r_max
 from wlasso_jax._inputs import count, random_seed
 from wlasso_jax._mesh import to_host
@@ -143,6 +144,7 @@ def cross_validate(
     known = ("deviance", "auc") if call.model.family == "binomial" else ("mse",)
     if (measure := measure or known[0]) not in known:  # type: ignore[assignment]
         raise ValueError(f"measure is {measure!r}, but this family has {' and '.join(known)}.")
+    X = call.check.X if isinstance(call.check.X, Source) else X  # Converted only once.
     values = grid(call, r, n_r, r_min_ratio)
     call.per_value["r"] = values[..., 0]
     weight = weights(call)

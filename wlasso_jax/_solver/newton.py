@@ -28,6 +28,8 @@ _GAIN = 0.03
 _MOST_BEND = 1.8
 _MOST_HALVINGS = 40
 _MOST_HESSIANS = 40
+# The first few Hessians of a working set with this many entries are computed in float32.
+_ROUGH_HESSIANS, _LARGE = 4, 2**20
 
 
 class _Local(NamedTuple):
@@ -68,6 +70,15 @@ class _Local(NamedTuple):
         return (logistic.bend(eta, change) * (self.root / self.unit) ** 2).sum(-1)
 
 
+def _weighted_gram(local: _Local, weight: Array, rough: Array) -> Array:
+    """A large one may be `rough`: in float32, with its diagonal raised above that round-off."""
+    in_dtype = partial(local.columns.weighted_gram, local.basis, weight)
+    if weight.dtype == jnp.float32 or len(local.gram) * len(weight) < _LARGE:
+        return in_dtype(weight.dtype)
+    raised = 1 + 1e-5 * jnp.eye(len(local.gram) + len(local.basis), dtype=weight.dtype)
+    return lax.cond(rough, lambda: in_dtype(jnp.float32) * raised, lambda: in_dtype(weight.dtype))
+
+
 class _Hessian(NamedTuple):
     """With the intercept and covariates eliminated, and scaled to a unit diagonal."""
 
@@ -77,12 +88,12 @@ class _Hessian(NamedTuple):
     coupling: Array  # (K, p): how they give way to each column
 
     @classmethod
-    def at(cls, local: _Local, eta: Array, lane: Array) -> "_Hessian":
+    def at(cls, local: _Local, eta: Array, lane: Array, rough: Array) -> "_Hessian":
         (size, _), p, dtype = local.gram.shape, len(local.basis), eta.dtype
         eps = float(jnp.finfo(dtype).eps)
         gram, inverse, coupling = local.gram, jnp.zeros((p, p), dtype), jnp.zeros((size, p), dtype)
         if local.labels is not None:
-            whole = local.columns.weighted_gram(local.basis, logistic.curvature(eta[lane]))
+            whole = _weighted_gram(local, logistic.curvature(eta[lane]), rough)
             inverse = logistic.damped_inverse(whole[size:, size:], eps**0.6)
             coupling = matmul(whole[:size, size:], inverse)
             gram = whole[:size, :size] - matmul(coupling, whole[size:, :size])
@@ -149,7 +160,7 @@ def _solve(
 
         whole = jnp.ones_like(stiffness)
         length, bent = lax.while_loop(lambda a: too_long(a).any(), halve, (whole, bend(whole)))
-        met = jnp.nan_to_num(bent / (length**2 * expected), nan=1)
+        met = jnp.where(s.open & (length * expected > 0), bent / (length**2 * expected), 1)
         moved = (length > 0)[:, None]
         u = jnp.where(moved, s.u + length[:, None] * move, s.u)
         eta = jnp.where(moved, s.eta + length[:, None] * change, s.eta)
@@ -164,7 +175,7 @@ def _solve(
     def with_new_hessian(state: tuple[_Iterate, Array]) -> tuple[_Iterate, Array]:
         s, number = state
         middle = (2 * s.open.cumsum() > s.open.sum()).argmax()
-        hessian = _Hessian.at(local, s.eta, middle)
+        hessian = _Hessian.at(local, s.eta, middle, number < _ROUGH_HESSIANS)
         tableau = Tableau(hessian.gram, jnp.zeros(size, bool))
         start = s, jnp.ones(window, u.dtype), tableau, jnp.int32(0)
         s = lax.while_loop(

@@ -6,7 +6,7 @@ without a copy, and its Gram matrix need not be computed against slots that are 
 
 from collections.abc import Iterator
 from functools import reduce
-from itertools import accumulate, pairwise
+from itertools import accumulate, combinations_with_replacement, pairwise
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ from jax import Array, lax
 from wlasso_jax._jax import einsum, inner, matmul, put
 from wlasso_jax._solver.plan import SLAB_ELEMENTS, round_up
 
-_GRAM_ELEMENTS = 2**20
+_GRAM_ROWS = 2048
 
 
 def _widths(size: int, n: int) -> list[int]:
@@ -56,20 +56,27 @@ class Slabs(NamedTuple):
         """The sums (B, W, n) with coefficients u (B, W, K)."""
         return reduce(jnp.add, [einsum("bwk,bkn->bwn", u[..., at], a) for at, a in self._placed()])
 
-    def weighted_gram(self, extra: Array, weight: Array) -> Array:
-        """Of one problem's K columns and then extra (p, n), under weight (n,): (K + p, K + p)."""
-        parts, n = (*self.pieces, extra), len(weight)
-        size = sum(map(len, parts))
-        blocks = -(-n // max(_GRAM_ELEMENTS // size, 256))
-        rows = -(-n // blocks)
+    def weighted_gram(self, extra: Array, weight: Array, dtype: Any) -> Array:
+        """Of one problem's K columns and then extra (p, n), under weight (n,): (K + p, K + p).
 
-        def add_block(number: Array, total: Array) -> Array:
+        It is computed in `dtype`, for one triangle of pieces.
+        """
+        parts, n = (*self.pieces, extra), len(weight)
+        blocks = -(-n // _GRAM_ROWS)
+        rows, pairs = -(-n // blocks), list(combinations_with_replacement(range(len(parts)), 2))
+
+        def add_block(number: Array, totals: list[Array]) -> list[Array]:
             first = jnp.minimum(number * rows, n - rows)  # The last overlaps the one before.
             *cut, own = (lax.dynamic_slice_in_dim(a, first, rows, -1) for a in (*parts, weight))
-            block = jnp.vstack(cut) * jnp.sqrt(own * (first + jnp.arange(rows) >= number * rows))
-            return total + matmul(block, block.T)
+            root = jnp.sqrt(own * (first + jnp.arange(rows) >= number * rows))
+            cut = [(a * root).astype(dtype) for a in cut]
+            return [a + matmul(cut[i], cut[j].T) for a, (i, j) in zip(totals, pairs, strict=True)]
 
-        return lax.fori_loop(0, blocks, add_block, jnp.zeros((size, size), weight.dtype))
+        zeros = [jnp.zeros((len(parts[i]), len(parts[j])), dtype) for i, j in pairs]
+        upper = dict(zip(pairs, lax.fori_loop(0, blocks, add_block, zeros), strict=True))
+        every = range(len(parts))
+        whole = [[upper[i, j] if i <= j else upper[j, i].T for j in every] for i in every]
+        return jnp.block(whole).astype(weight.dtype)
 
     def inner(self, vectors: Array, occupied: Array | None = None) -> Array:
         """Inner products (B, W, K) with vectors (B, W, n). Slots not occupied (B, K) hold zeros."""
