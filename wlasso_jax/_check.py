@@ -5,12 +5,14 @@ from typing import Any, NamedTuple, Unpack
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
 from wlasso_jax._batch.layout import over_windows
 from wlasso_jax._batch.task import Chunk
 from wlasso_jax._call import Call, CheckKeywords, batch_shape
+from wlasso_jax._mesh import to_host
 from wlasso_jax._result import Fit
 from wlasso_jax._solver.certificate import Certificate, examine
 from wlasso_jax._sparse import densify
@@ -61,6 +63,20 @@ def _check(chunk: Chunk) -> KKTCheck:
     return over_windows(one_window, chunk.window, chunk.plan.traced, *(given[key] for key in names))
 
 
+def _pressures(chunk: Chunk) -> np.ndarray:
+    given, tol = (chunk.per_value[key] for key in ("coef", "r")), chunk.per_problem["tol"]
+    score = examine(chunk.design, chunk.problem, *given, tol).score
+    return to_host(score)[:, None, : chunk.m]
+
+
+def pressures(X: ArrayLike, y: ArrayLike, fit: Fit, **options: Unpack[CheckKeywords]) -> Any:
+    """Each unselected column's |g_j| over its threshold, (M,)."""
+    call = Call("margins", X, y, {"family": fit.family} | options, CheckKeywords).untraced()
+    coef = call.unbatched().check.per_column("fit.coef", fit.coef)
+    call.per_value = {"coef": call.check.finite("fit.coef", coef), "r": np.asarray(fit.r)}
+    return call.run(_pressures)
+
+
 def check_kkt(
     X: ArrayLike,
     y: ArrayLike,
@@ -79,7 +95,8 @@ def check_kkt(
 
     Args:
         X, y: As for `fit`.
-        coef: (..., M), on the scale of X. Or a Fit, which brings its r and aligns its path axis.
+        coef: (..., M), on the scale of X. Or a Fit, which brings its r and its family, and
+            aligns its path axis.
         r: (...).
         options: The model keywords of `fit`, and `tol`, `progress` and `device`.
 
@@ -92,7 +109,8 @@ def check_kkt(
         >>> int(wl.check_kkt(X, y, np.zeros(1000), 0.5).worst)
         7
     """
-    call = Call("check_kkt", X, y, options, CheckKeywords, coef, r)
+    own = {"family": coef.family} if isinstance(coef, Fit) else {}
+    call = Call("check_kkt", X, y, own | options, CheckKeywords, coef, r)
     check = call.check
     if isinstance(coef, Fit):
         if r is not None:

@@ -15,7 +15,8 @@ from jax.sharding import Mesh, NamedSharding
 
 from wlasso_jax._batch.eager import EagerCall
 from wlasso_jax._batch.layout import Layout, Operands, Split
-from wlasso_jax._batch.placement import replicate_axis, split_axes, with_even_shares
+from wlasso_jax._batch.padding import in_common_shape, with_more_columns
+from wlasso_jax._batch.placement import replicate_axis, split_axes
 from wlasso_jax._batch.task import Task
 from wlasso_jax._designs import Source, free_memory, memory_budget
 from wlasso_jax._jax import einsum, ordinary
@@ -148,7 +149,7 @@ def run_ordinary(
     report: Report,
 ) -> Any:
     """The task's result for the whole batch as NumPy arrays, in every process."""
-    device, X = mesh.local_devices[0], _on_mesh(X, mesh)
+    device, X, m = mesh.local_devices[0], _on_mesh(X, mesh), X.shape[-1]
     if isinstance(X, Source) and X.screens and memory is None:
         memory = free_memory(device) // (len(mesh.local_devices) if plan.on_cpu else 1)
     if mesh.is_multi_process:
@@ -158,9 +159,11 @@ def run_ordinary(
         return Layout(operands, X.shape[:-2] + (1,) * path)
 
     def run(X: Any, operands: Operands, device: Any, report: Report, plan: Plan = plan) -> Any:
-        return EagerCall(task, X, layout(X, operands), operands, dtype, plan, device, memory).run(
-            report
-        )
+        if plan.mesh is None:
+            X, operands = in_common_shape(X, operands)
+        return EagerCall(
+            task, X, m, layout(X, operands), operands, dtype, plan, device, memory
+        ).run(report)
 
     if mesh.size == 1:
         return run(X, operands, device, report)
@@ -171,5 +174,5 @@ def run_ordinary(
         return _by_replicates(run, X, operands, path, mesh, axis, report)
     if isinstance(X, Source) and not X.splits:
         return run(X, operands, device, report)
-    operands = with_even_shares(operands, X.shape[-1], mesh)
+    operands = with_more_columns(operands, -m % mesh.size)
     return run(X, operands, device, report, replace(plan, mesh=mesh))

@@ -72,12 +72,13 @@ def _within(
 
 
 class EagerCall:
-    """The chunks of one ordinary call."""
+    """The chunks of one ordinary call. The first m columns of X are the user's."""
 
     def __init__(
         self,
         task: Task,
         X: Any,
+        m: int,
         layout: Layout,
         operands: Operands,
         dtype: np.dtype,
@@ -92,7 +93,7 @@ class EagerCall:
             plan = plan.for_dense(shape[-2], shape[-1], layout.counts)
         if memory is not None:
             plan = _within(plan, shape, layout, memory, dtype)
-        self.task, self.X, self.plan, self.device = task, X, plan, device
+        self.task, self.X, self.plan, self.device, self.m = task, X, plan, device, m
         # Small kernels leave cores idle, so chunks run side by side. Copying a stack adds a thread.
         self.threads = plan.threads + (X.ndim > 2) if plan.threads > 1 and memory is None else 1
         self.budget = memory or memory_budget(device) // self.threads
@@ -169,7 +170,7 @@ class EagerCall:
             reject_matrix(self.X)
         if not to_host(problem.far).any():
             problem = replace(problem, far=None)
-        given = mine.per_problem, mine.per_value, self.X.shape[-1]
+        given = mine.per_problem, mine.per_value, self.m
         result = self.task(Chunk(design, problem, *given, single, self.plan, watch))
 
         def fetch(values: Any) -> np.ndarray:

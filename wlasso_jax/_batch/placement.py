@@ -1,23 +1,18 @@
 """Which devices a call runs on, and whether they share out its columns or its replicates."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding
 
-from wlasso_jax._batch.layout import Layout, Operands
+from wlasso_jax._batch.layout import Layout
 from wlasso_jax._designs import Source
-from wlasso_jax._designs.sharded import padded_width
-from wlasso_jax._jax import namespace
 from wlasso_jax._mesh import mesh_of
 
 # Up to this many entries, X is so quickly scanned that its problems are better shared out.
 _SMALL_DESIGN = 2**23
-# What the inert columns that even out the shares are given.
-_PADDING = {"penalty_factor": np.inf, "init": 0, "coef": 0, "support": False}
 
 
 def device_array(X: Any) -> Any:
@@ -91,20 +86,3 @@ def replicate_axis(
     longest = max(lengths, default=1)
     worthwhile = longest >= devices and (stack or size <= _SMALL_DESIGN)
     return lengths.index(longest) if longest > 1 and (shard or worthwhile) else None
-
-
-def with_even_shares(operands: Operands, m: int, mesh: Any) -> Operands:
-    """Pad every array that has an entry for each column."""
-    extra = padded_width(m, mesh) - m
-
-    def padded(named: dict[str, Any]) -> dict[str, Any]:
-        return named | {
-            name: namespace(a).pad(
-                a, [(0, 0)] * (a.ndim - 1) + [(0, extra)], constant_values=_PADDING[name]
-            )
-            for name, a in named.items()
-            if extra and name in _PADDING and a is not None
-        }
-
-    model = replace(operands.model, **padded(vars(operands.model)))
-    return Operands(model, padded(operands.per_problem), padded(operands.per_value))

@@ -23,7 +23,7 @@ class Chunk:
     problem: Problem
     per_problem: dict[str, Any]  # (B, ...)
     per_value: dict[str, Any]  # (B, L, ...)
-    m: int  # The user's M. A design on a mesh may have a few inert columns more.
+    m: int  # The user's M. The design may have been padded with inert columns.
     single: bool  # Whether results are wanted in float32, even if they are computed in float64.
     plan: Plan
     # To be told statuses. A PRECISION among them restarts the chunk in float64, where possible.

@@ -11,7 +11,8 @@ from jax import lax
 from jax.custom_batching import custom_vmap
 
 from wlasso_jax._batch.layout import Chunks, Layout, Operands
-from wlasso_jax._batch.placement import replicate_axis, with_even_shares
+from wlasso_jax._batch.padding import with_more_columns
+from wlasso_jax._batch.placement import replicate_axis
 from wlasso_jax._batch.task import Chunk, Task
 from wlasso_jax._designs import Dense, Design, Source, memory_budget
 from wlasso_jax._designs.genotypes import Packed
@@ -113,7 +114,9 @@ def run_traced(
                 return _by_replicates(whole, design, operands, mesh, axis)
             if not isinstance(design, Dense | Packed):
                 return whole(design, operands)
-            return whole(design, with_even_shares(operands, m, mesh), plan=replace(plan, mesh=mesh))
+            return whole(
+                design, with_more_columns(operands, -m % mesh.size), plan=replace(plan, mesh=mesh)
+            )
 
     @run.def_vmap
     def one_more_batch_axis(_: int, batched: Any, design: Design, operands: Operands) -> Any:

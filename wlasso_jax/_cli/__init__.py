@@ -10,5 +10,5 @@ def main(arguments: list[str] | None = None) -> None:
     """Exits with 0, with 1 if a result is not certified, or with 2 after a user's mistake."""
     try:
         app(arguments, prog_name="wlasso")
-    except (ValueError, OSError, MemoryError, JaxRuntimeError) as error:
+    except (ValueError, OSError, MemoryError, ModuleNotFoundError, JaxRuntimeError) as error:
         fail(error)

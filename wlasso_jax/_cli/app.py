@@ -11,11 +11,11 @@ import numpy as np
 import typer
 
 import wlasso_jax as wl
-from wlasso_jax._cli import cluster, outputs
+from wlasso_jax._cli import cluster, outputs, pictures
 from wlasso_jax._cli import options as o
 from wlasso_jax._cli.dataset import Source, predict_table, read_training
 from wlasso_jax._cli.demo import run_demo
-from wlasso_jax._cli.methods import Method, selecting, solving, validating
+from wlasso_jax._cli.methods import Method, family_of, selecting, solving, validating
 from wlasso_jax._cli.screen import analyse, score, screen
 from wlasso_jax._cli.simulation import run_simulation
 from wlasso_jax._cli.study import input_files
@@ -58,16 +58,19 @@ def _on_table(source: Source, given: o.Options, method: Method) -> wl.Fit:
     response, covariates = given["response"], o.split_names(given["covar_name"])
     if response is None and not source.is_archive:
         raise ValueError("Name the column to predict with --response.")
-    suffixes = outputs.FIT_SUFFIXES + method.suffixes
+    suffixes = outputs.FIT_SUFFIXES + method.suffixes + pictures.suffixes(given["plot"])
     paths = outputs.output_paths(given["out"], suffixes, [source.path])
     roles = response or "y", covariates, given["weight_name"], given.get("fold_name")
     data, options = read_training(source, *roles), {key: given[key] for key in o.SOLVER_OPTIONS}
     missing = data.dropped["rows_without_response"]
-    print(f"Used {len(data.y):,} rows, and dropped {missing:,} that had no response.", flush=True)
-    model = {"covariates": data.covariates, "sample_weight": data.sample_weight}
+    binary = set(data.y) in ({0, 1}, {1, 2})
+    family, note = family_of(binary, given["family"], response or "y")
+    y = data.y - data.y.min() if family == "binomial" else data.y
+    print(f"Used {len(y):,} rows, and dropped {missing:,} that had no response.{note}", flush=True)
+    model = {"covariates": data.covariates, "sample_weight": data.sample_weight, "family": family}
     (outcome,) = method.run(
         data.X,
-        data.y[None],
+        y[None],
         data.names,
         data.folds,
         progress=True,
@@ -134,6 +137,10 @@ def _shared_options(
     memory: o.Memory = None,
     intercept: o.Intercept = True,
     standardize: o.Standardize = True,
+    family: o.Family = None,
+    l1_ratio: o.L1Ratio = 1.0,
+    positive: o.Positive = False,
+    plot: o.Plot = False,
     tol: o.Tol = None,
     max_iter: o.MaxIter = None,
     device: o.Device = None,
@@ -219,12 +226,13 @@ def cv(
     fold_name: o.FoldName = None,
     seed: o.Seed = 0,
     one_se: o.OneSe = False,
+    measure: o.Measure = None,
     **shared: Any,
 ) -> None:
     """Choose the tuning value that predicts best."""
     if folds and fold_name:
         raise ValueError("Give either --folds or --fold-name.")
-    method = validating(_tuning(r, n_r, r_min_ratio), folds or 10, seed, one_se)
+    method = validating(_tuning(r, n_r, r_min_ratio), folds or 10, seed, one_se, measure)
     _run(shared | {"fold_name": fold_name}, method)
 
 
@@ -238,12 +246,13 @@ def simulate(
     replicates: o.Replicates = 200,
     seed: o.Seed = 0,
     out: o.MaybeOut = None,
+    plot: o.Plot = False,
     device: o.Device = None,
 ) -> None:
     """Estimate how often the paper's estimator finds the right set."""
     study = {"n": n, "A": A, "rate": rate or "parametric", "replicates": replicates, "seed": seed}
     cluster.start({"device": device})
-    raise typer.Exit(0 if run_simulation(scenario, gamma, out, device=device, **study) else 1)
+    raise typer.Exit(0 if run_simulation(scenario, gamma, out, plot, device=device, **study) else 1)
 
 
 @app.command()

@@ -20,6 +20,7 @@ class Outcome:
     record: dict[str, Any] = field(default_factory=dict)
     lines: Sequence[str] = ()  # To print.
     tables: Sequence[dict[str, Any]] = ()  # Columns by name, for each of the method's own files.
+    pictured: Any = None  # What `--plot` draws, if not the fit.
 
 
 class Method(NamedTuple):
@@ -27,6 +28,17 @@ class Method(NamedTuple):
 
     run: Callable[..., list[Outcome]]
     suffixes: tuple[str, ...] = ()
+
+
+def family_of(binary: bool, asked: str | None, name: str) -> tuple[str, str]:
+    """A response's family, and a sentence that tells the user so."""
+    if asked == "binomial" and not binary:
+        raise ValueError(f"--family is binomial, but {name!r} is not made of 0 and 1, or 1 and 2.")
+    if not binary:
+        return "gaussian", ""
+    if asked == "gaussian":
+        return asked, " The response is binary, but is fitted by least squares."
+    return "binomial", " The response is binary, so the fit is logistic. --family overrides that."
 
 
 def solving(tuning: Tuning, is_path: bool) -> Method:
@@ -69,19 +81,27 @@ def selecting(rule: dict[str, Any]) -> Method:
     return Method(run)
 
 
-def validating(tuning: Tuning, count: int, seed: int, one_se: bool) -> Method:
+def validating(tuning: Tuning, count: int, seed: int, one_se: bool, measure: Any) -> Method:
     def outcome(cv: wl.CrossValidation) -> Outcome:
         curve = {"R": cv.r, "LOSS": cv.loss, "SE": cv.se, "N_SELECTED": cv.path.n_selected}
-        record = {"folds": len(cv.fold_loss), "seed": seed, "r_min": cv.r_min, "r_1se": cv.r_1se}
+        curve |= {} if cv.auc is None else {"AUC": cv.auc}
+        record = {
+            "folds": len(cv.fold_loss),
+            "seed": seed,
+            "measure": cv.measure,
+            "r_min": cv.r_min,
+            "r_1se": cv.r_1se,
+        }
         lines = [f"The held-out loss is least at r = {cv.r_min:.4g}; r_1se is {cv.r_1se:.4g}."]
         if cv.r_min == cv.r.min():
             lines.append("That is the end of the grid, so a smaller r may predict better.")
-        fit = cv.path[int(np.argmax(cv.r == cv.r_1se))] if one_se else cv.fit
-        return Outcome(fit, record, lines, [curve])
+        return Outcome(cv.fit_1se if one_se else cv.fit, record, lines, [curve], cv)
 
     def run(X: Any, y: np.ndarray, _: Any, labels: Any, **options: Any) -> list[Outcome]:
         folds = count if labels is None else labels
-        found = wl.cross_validate(X, y, **tuning._asdict(), folds=folds, seed=seed, **options)
+        found = wl.cross_validate(
+            X, y, **tuning._asdict(), folds=folds, seed=seed, measure=measure, **options
+        )
         return [outcome(found[t]) for t in range(len(y))]
 
     return Method(run, (".cv.tsv",))

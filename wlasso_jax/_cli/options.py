@@ -8,7 +8,8 @@ from typer import Argument, BadParameter, Option
 
 # A subcommand's arguments, by name.
 Options = dict[str, Any]
-SOLVER_OPTIONS = ("intercept", "standardize", "tol", "max_iter")
+MODEL_OPTIONS = ("intercept", "standardize", "l1_ratio", "positive")
+SOLVER_OPTIONS = (*MODEL_OPTIONS, "tol", "max_iter")
 TABLE_ONLY = ("response", "weight_name", "ignore", "decimal_comma")
 FILESET_ONLY = (
     *("pheno", "pheno_name", "covar", "minus_nine", "zero", "hard_calls", "allow_absent"),
@@ -57,6 +58,13 @@ Covariates = Annotated[str | None, Option(help="Unpenalised columns.", metavar="
 IdColumn = Annotated[str | None, Option(help="The column of IDs.")]
 Intercept = Annotated[bool, Option(help="Fit an unpenalised intercept.")]
 Standardize = Annotated[bool, Option(help="Weight each penalty by its column's scale.")]
+Family = Annotated[
+    Literal["gaussian", "binomial"] | None,
+    Option(help="The loss. [default: binomial for a response of 0/1 or 1/2]"),
+]
+L1Ratio = Annotated[float, Option(help="Below 1, the elastic net.", max=1, callback=_positive)]
+Positive = Annotated[bool, _flag("--positive", "Allow no negative coefficient.")]
+Plot = Annotated[bool, _flag("--plot", "Also draw the result, in OUT.png.")]
 Tol = Annotated[float | None, Option(help="The largest violation to certify.", callback=_positive)]
 MaxIter = Annotated[int | None, Option(help="The most steps for each tuning value.", min=1)]
 
@@ -83,6 +91,10 @@ Sigma = Annotated[
 ]
 Folds = Annotated[int | None, Option(help="How many random folds. [default: 10]", min=2)]
 FoldName = Annotated[str | None, Option(help="A column of fold labels, in the table or --pheno.")]
+Measure = Annotated[
+    Literal["mse", "deviance", "auc"] | None,
+    Option(help="What chooses r. [default: mse or deviance]"),
+]
 OneSe = Annotated[bool, _flag("--one-se", "Write the fit at r_1se, in place of r_min.")]
 Seed = Annotated[int, Option(help="For the random numbers.", min=0)]
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 import wlasso_jax
-from wlasso_jax._cli import cluster
+from wlasso_jax._cli import cluster, pictures
 from wlasso_jax._cli.methods import Outcome
 from wlasso_jax._files import replacing
 from wlasso_jax._result import Fit
@@ -89,6 +89,7 @@ def write_record(path: Path, fit: Fit, details: dict[str, Any]) -> None:
             for key, a in details.items()
         },
         "n_columns": fit.n_columns,
+        "family": fit.family,
         **{
             key: _plain(getattr(fit, key)) for key in ("r", "intercept", "n_selected", "kkt", "gap")
         },
@@ -108,7 +109,7 @@ def write_coefficients(path: Path, fit: Fit) -> None:
 def write_outcome(
     paths: list[Path], outcome: Outcome, details: dict[str, Any], *own: Callable[[Path, Fit], None]
 ) -> None:
-    """Write and announce the record, the model, the files of `own` and the outcome's tables."""
+    """Write and announce the record, the model, the files of `own`, tables and a picture."""
     if not cluster.writes():
         return
     with replacing(*paths) as (record, model, *rest):
@@ -116,8 +117,10 @@ def write_outcome(
         outcome.fit.save(model)
         for write, path in zip(own, rest, strict=False):
             write(path, outcome.fit)
-        for columns, path in zip(outcome.tables, rest[len(own) :], strict=True):
+        for columns, path in zip(outcome.tables, rest[len(own) :], strict=False):
             write_columns(path, columns)
+        if paths[-1].suffix == pictures.SUFFIX:
+            pictures.save(rest[-1], outcome.pictured or outcome.fit)
     print(*outcome.lines, outcome.fit, "Wrote " + ", ".join(map(str, paths)), sep="\n")
 
 

@@ -2,7 +2,6 @@
 
 import re
 import sys
-from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from wlasso_jax._cli import cluster, outputs, scores
+from wlasso_jax._cli import cluster, outputs, pictures, scores
 from wlasso_jax._cli.checkpoint import Checkpoint, digest
 from wlasso_jax._cli.methods import Method, Outcome
-from wlasso_jax._cli.options import SOLVER_OPTIONS, Options, Tuning
+from wlasso_jax._cli.options import MODEL_OPTIONS, SOLVER_OPTIONS, Options, Tuning
 from wlasso_jax._cli.study import (
     Study,
     Trait,
@@ -39,21 +38,22 @@ def _fingerprint(study: Study, tuning: Tuning, given: Options) -> dict[str, Any]
     return {
         "genotype files": [[path.stat().st_size, path.stat().st_mtime_ns] for path in files.paths],
         "people or variants": digest(files.rows, files.places),
-        "traits": [[trait.name, digest(trait.values)] for trait in study.traits],
+        "traits": [[trait.name, trait.family, digest(trait.values)] for trait in study.traits],
         "covariates": [study.covariate_names, digest(study.covariates)],
         "options": [
             tuning,
-            *(given[key] for key in ("intercept", "standardize", "tol", "hard_calls")),
+            *(given[key] for key in (*MODEL_OPTIONS, "tol", "hard_calls")),
         ],
     }
 
 
-def _arguments(study: Study, traits: Iterable[int], given: Options) -> tuple[np.ndarray, Options]:
-    """y and the keywords for some traits."""
+def _arguments(study: Study, traits: list[int], given: Options) -> tuple[np.ndarray, Options]:
+    """y and the keywords for some traits of one family."""
     y = np.array([study.traits[t].values for t in traits])
     return np.nan_to_num(y), {
         "sample_weight": ~np.isnan(y),
         "covariates": study.covariates,
+        "family": study.traits[traits[0]].family,
         "memory": given["memory"] and given["memory"] * 2**20,
         "progress": True,
         "device": given["device"],
@@ -86,8 +86,8 @@ def _solve(study: Study, tuning: Tuning, given: Options, checkpoint: Checkpoint)
         stream_paths(study.genotypes, y, tuning, finished, receive, **options)
 
     waiting = [t for t in range(len(study.traits)) if checkpoint.length(t) < length]
-    if waiting:
-        run(waiting)
+    for group in study.by_family(waiting):
+        run(group)
     for trait in list(outgrown) if len(waiting) > 1 else []:  # Alone, it has all the memory.
         del ended[trait]
         run([trait])
@@ -106,6 +106,7 @@ def _stems(study: Study, out: str) -> list[str]:
 def _open(given: Options, suffixes: tuple[str, ...] = ()) -> tuple[Study, list[list[Path]]]:
     """The study, described to the user, and each trait's output files."""
     outputs.output_paths(given["out"], [".json"], [])
+    suffixes += pictures.suffixes(given["plot"])
     study = read_study(given)
     targets = [
         outputs.output_paths(stem, _SUFFIXES + suffixes, input_files(given))
@@ -113,11 +114,8 @@ def _open(given: Options, suffixes: tuple[str, ...] = ()) -> tuple[Study, list[l
     ]
     print(f"Kept {study.genotypes.shape[1]:,} variants.{describe(filter_report(study.genotypes))}")
     for trait in study.traits:
-        kind = " It is binary, and is fitted by least squares on 0 and 1." * trait.binary
-        print(
-            f"{trait.name!r}: kept {trait.present.sum():,} people.{describe(trait.dropped)}{kind}",
-            flush=True,
-        )
+        kept = f"kept {trait.present.sum():,} people.{describe(trait.dropped)}"
+        print(f"{trait.name!r}: {kept}{trait.note}", flush=True)
     return study, targets
 
 
@@ -145,12 +143,14 @@ def _write(study: Study, trait: Trait, outcome: Outcome, given: Options, paths: 
 def analyse(given: Options, method: Method) -> list[Fit]:
     """Run a method on every trait, and write its files."""
     study, targets = _open(given, method.suffixes)
-    y, options = _arguments(study, range(len(study.traits)), given)
-    names = study.genotypes.variants.keys()
-    outcomes = method.run(study.genotypes, y, names, study.folds, **options)
-    for trait, outcome, paths in zip(study.traits, outcomes, targets, strict=True):
-        _write(study, trait, outcome, given, paths)
-    return [outcome.fit for outcome in outcomes]
+    names, fits = study.genotypes.variants.keys(), []
+    for group in study.by_family(range(len(study.traits))):
+        y, options = _arguments(study, group, given)
+        outcomes = method.run(study.genotypes, y, names, study.folds, **options)
+        for number, outcome in zip(group, outcomes, strict=True):
+            _write(study, study.traits[number], outcome, given, targets[number])
+            fits.append(outcome.fit)
+    return fits
 
 
 def screen(given: Options, tuning: Tuning, is_path: bool) -> bool:
@@ -187,6 +187,8 @@ def screen(given: Options, tuning: Tuning, is_path: bool) -> bool:
 
 def score(model: Fit, given: Options, target: Path) -> None:
     """Write each person's genetic score, and the full prediction where covariates allow it."""
+    from scipy import special
+
     if model.trained is None:
         raise ValueError("This model was not fitted on genotypes, so it needs a table.")
     genotypes = open_genotypes(given)
@@ -194,7 +196,7 @@ def score(model: Fit, given: Options, target: Path) -> None:
     genetic = replace(
         model, intercept=0 * model.intercept, covariate_coef=model.covariate_coef[..., :0]
     )
-    values = genetic.predict(genotypes, allow_absent=given["allow_absent"])
+    values = genetic.predict(genotypes, link=True, allow_absent=given["allow_absent"])
     covariates = np.full((len(people), q), np.nan)
     if q and given["covar"] and model.covariate_names:
         columns = Columns(given["covar"], people, "COVAR", conventions(given))
@@ -202,5 +204,6 @@ def score(model: Fit, given: Options, target: Path) -> None:
     if incomplete := np.isnan(covariates).any(1).sum():
         print(f"{incomplete:,} people lack covariates (see --covar), and get a SCORE only.")
     full = values + model.intercept[..., None] + model.covariate_coef @ covariates.T
+    full = special.expit(full) if model.family == "binomial" else full
     ids = {"FID": people.fid, "IID": people.iid} if people.fid is not None else {"IID": people.iid}
     outputs.write_predictions(target, model, ids, {"SCORE": values, "PREDICTION": full})

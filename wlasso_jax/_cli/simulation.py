@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import wlasso_jax as wl
-from wlasso_jax._cli import outputs
+from wlasso_jax._cli import outputs, pictures
 from wlasso_jax._files import replacing
 from wlasso_jax._rates import Rate
 
@@ -24,14 +24,21 @@ def _find(name: str, gamma: float | None, rate: Rate) -> Any:
     return found
 
 
-def run_simulation(name: str, gamma: float | None, out: str | None, **study: Any) -> bool:
+def run_simulation(
+    name: str, gamma: float | None, out: str | None, plot: bool, **study: Any
+) -> bool:
     """Returns whether every fit is certified."""
-    paths = [] if out is None else outputs.output_paths(out, [".sim.tsv"], [])
+    if plot and out is None:
+        raise ValueError("--plot needs --out.")
+    suffixes = ".sim.tsv", *pictures.suffixes(plot)
+    paths = [] if out is None else outputs.output_paths(out, suffixes, [])
     found = wl.simulate(_find(name, gamma, study["rate"]), progress=True, **study)
     print(found)
     rows = list(found.rows())
     with replacing(*paths) as drafts:
-        for draft in drafts:
+        for draft in drafts[1:]:
+            pictures.save(draft, found)
+        for draft in drafts[:1]:
             outputs.write_columns(
                 draft, {key.upper(): [row[key] for row in rows] for key in rows[0]}
             )

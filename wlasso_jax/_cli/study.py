@@ -1,11 +1,13 @@
 """A fileset, its traits and its covariates, joined person by person."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from wlasso_jax._cli.methods import family_of
 from wlasso_jax._cli.options import Options, split_names
 from wlasso_jax._plink.genotypes import Genotypes
 from wlasso_jax._plink.phenotypes import Columns, Conventions
@@ -26,7 +28,8 @@ _REASONS = {
 class Trait:
     name: str
     values: np.ndarray  # (n,), NaN for people who are left out
-    binary: bool
+    family: str
+    note: str  # How the family was chosen.
     dropped: dict[str, int]
 
     @property
@@ -41,6 +44,13 @@ class Study:
     covariates: np.ndarray  # (n, q), 0 where missing
     covariate_names: tuple[str, ...]
     folds: np.ndarray | None  # (n,), labels
+
+    def by_family(self, numbers: Iterable[int]) -> list[list[int]]:
+        """Some traits, in groups that can be fitted together."""
+        groups: dict[str, list[int]] = {}
+        for number in numbers:
+            groups.setdefault(self.traits[number].family, []).append(number)
+        return list(groups.values())
 
 
 def conventions(given: Options) -> Conventions:
@@ -104,10 +114,16 @@ def read_study(given: Options) -> Study:
         }
         if not (measured & complete).any():
             raise ValueError(f"Nobody is left for {name!r}.{describe(dropped)}")
-        traits.append(Trait(name, np.where(complete, values, np.nan), binary, dropped))
+        values, family = (
+            np.where(complete, values, np.nan),
+            family_of(binary, given["family"], name),
+        )
+        if np.nanmin(values) == np.nanmax(values):
+            raise ValueError(f"Everyone who is left has the same {name!r}.{describe(dropped)}")
+        traits.append(Trait(name, values, *family, dropped))
 
     used = np.any([trait.present for trait in traits], 0)
-    traits = [Trait(t.name, t.values[used], t.binary, t.dropped) for t in traits]
+    traits = [replace(t, values=t.values[used]) for t in traits]
     folds = None if fold_name is None else pheno.categories(pheno.select([fold_name])[0])[used]
     if folds is not None and (unlabelled := people.iid[used][folds == ""]).size:
         raise ValueError(f"{pheno.path}, column {fold_name!r}: {unlabelled[0]!r} has no fold.")

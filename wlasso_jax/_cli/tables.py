@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from wlasso_jax._cli.delimited import read_rows
+from wlasso_jax._extras import needing
 from wlasso_jax._plink.sheets import MISSING
 from wlasso_jax._progress import reporting
 from wlasso_jax._storage import DAMAGE
@@ -113,11 +114,9 @@ def _read_text(path: Path, choose: Choose, id_column: str | None, decimal_comma:
 
 
 def _read_parquet(path: Path, choose: Choose, id_column: str | None) -> Table:
-    try:
+    with needing("parquet"):
         import pyarrow as pa
         from pyarrow import parquet
-    except ModuleNotFoundError:
-        raise ValueError("Reading Parquet needs pyarrow: pip install pyarrow") from None
     try:
         with path.open("rb") as file:
             table = parquet.ParquetFile(file).read()

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from wlasso_jax._extras import needing
 from wlasso_jax._plink.bed import SEEKING, CodeFile, pack
 from wlasso_jax._plink.people import People
 from wlasso_jax._plink.sheets import read_sheet
@@ -72,10 +73,8 @@ def open_pgen(
 
     They are all recoded now, unless `report` is None. Then each waits until it is first read.
     """
-    try:
+    with needing("pgen"):
         import pgenlib
-    except ModuleNotFoundError:
-        raise ValueError("Reading .pgen needs pgenlib: pip install pgenlib") from None
     path, people = Path(prefix + ".pgen"), read_sheet(Path(prefix + ".psam")).people
     n, width = len(people), -(-len(people) // 4)
     with ExitStack() as stack, _sound(prefix):

@@ -55,11 +55,20 @@ class CrossValidation:
         """The grid, (..., L)."""
         return self.path.r
 
+    @property
+    def fit_1se(self) -> Fit:
+        """The fit on all rows at `r_1se`."""
+        return _at(self.path, (to_host(self.r) == to_host(self.r_1se)[..., None]).argmax(-1))
+
     def __getitem__(self, key: Any) -> "CrossValidation":
         return self.fit.index_like(self, key)
 
     def __repr__(self) -> str:
         return f"CrossValidation({self.fold_loss.shape[-2]} folds, at r_min: {self.fit!r})"
+
+
+def _at(path: Fit, places: np.ndarray) -> Fit:
+    return replace(path[*np.indices(places.shape, sparse=True), places], is_path=False)
 
 
 def _labels(call: Call, folds: Any, seed: int) -> np.ndarray:
@@ -178,7 +187,7 @@ def cross_validate(
     best = np.lexsort((-whole.r, loss))[..., :1]
     limit = np.take_along_axis(loss + np.nan_to_num(se), best, -1)
     r_1se = np.fmax.reduce(np.where(loss <= limit, whole.r, np.nan), -1)
-    fit = replace(whole[*np.indices(best.shape[:-1], sparse=True), best[..., 0]], is_path=False)
+    fit = _at(whole, best[..., 0])
     fold_paths = jax.tree.map(lambda a: np.moveaxis(a[1:], 0, len(fit.shape)), fits)
     labels = np.broadcast_to(labels, (*fit.shape, call.check.n))
     r_min = np.where(np.isnan(r_1se), np.nan, fit.r)

@@ -108,6 +108,7 @@ def check_columns(
 class Certificate(NamedTuple):
     violation: Peak  # (B, W)
     gap: Array  # (B, W)
+    score: Array  # (B, M), that of the scan
 
 
 def certify(problem: Problem, probe: Probe, gathered: Gathered, found: Scan) -> Certificate:
@@ -126,7 +127,9 @@ def certify(problem: Problem, probe: Probe, gathered: Gathered, found: Scan) -> 
         rows = logistic.divergence(problem.labels[:, None], probe.eta, shrink[..., None])
         gap = problem.mean_of(rows)
     gap += (1 - shrink) ** 2 * gathered.ridge + 2 * (gathered.penalty - shrink * gathered.alignment)
-    return Certificate(violation, jnp.maximum(nan_to_inf(gap / problem.null_loss[:, None]), 0))
+    return Certificate(
+        violation, jnp.maximum(nan_to_inf(gap / problem.null_loss[:, None]), 0), found.score
+    )
 
 
 @jax.jit
