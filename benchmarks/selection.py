@@ -139,9 +139,35 @@ def robustness(replicates: int) -> None:
     table("Pure noise, and ten effects of 0.15 sigma on rare variants", header, rows)
 
 
+def binary(replicates: int) -> None:
+    from scipy.special import expit
+
+    import wlasso_jax as wl
+
+    rng, rows = np.random.default_rng(0), []
+    gaussian, rare = (
+        autoregressive(rng, 400, 5_000, 0.5),
+        rare_variants(rng, RARE_ROWS, RARE_COLUMNS),
+    )
+    for name, X, share, k, effect in (
+        ("Variants, 1% cases; 2 effects of 3", rare, 0.01, 2, 3),
+        ("Variants, 30% cases; 5 effects of 1.5", rare, 0.3, 5, 1.5),
+        ("Gaussian, 30% cases; 5 effects of 1.5", gaussian, 0.3, 5, 1.5),
+    ):
+        noise = wl.select(X, rng.random((replicates, len(X))) < share, family="binomial").support
+        coef = np.zeros((replicates // 8, X.shape[1]))
+        for row in coef:
+            row[rng.choice(np.flatnonzero(X.var(0) > 0.04), k, replace=False)] = effect
+        y = rng.random((len(coef), len(X))) < expit(np.log(share / (1 - share)) + coef @ X.T)
+        found = wl.select(X, y, family="binomial").support
+        rates = 1 - noise.any(-1).mean(), found[coef != 0].mean(), found[coef == 0].sum() / len(y)
+        rows.append([name, *(f"{rate:.3f}" for rate in rates)])
+    table("Binary traits", ["Setting", "Empty", "Effects found", "False selections"], rows)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.selection", description=__doc__)
-    parts = ["recovery", "robustness"]
+    parts = ["recovery", "robustness", "binary"]
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--replicates", type=int, default=200, help="twice this on pure noise")
     parser.add_argument("--peer-replicates", type=int, default=40)
@@ -154,6 +180,8 @@ def main() -> None:
         recovery(peers | {"wlasso_jax": options.replicates})
     if "robustness" in options.parts:
         robustness(2 * options.replicates)
+    if "binary" in options.parts:
+        binary(options.replicates)
     return None
 
 

@@ -1,5 +1,7 @@
 import gc
 import os
+import shutil
+import subprocess
 from pathlib import Path
 
 import jax
@@ -40,6 +42,24 @@ def real(data_folder):
             return data["X"], data["y"], dict(reference)
 
     return read
+
+
+@pytest.fixture
+def in_r(tmp_path):
+    """Run R code that is given X, y and perhaps r, and return the numbers in its `beta`."""
+    if not shutil.which("Rscript") and not os.environ.get("CI"):
+        pytest.skip("R is absent")
+
+    def run(code, **arrays):
+        lines = []
+        for name, values in arrays.items():
+            np.asarray(values, float).T.tofile(tmp_path / name)
+            lines.append(f'{name} <- readBin("{name}", "double", {np.size(values)})')
+        lines += ["X <- matrix(X, length(y))", code, 'writeBin(c(as.matrix(beta)), "beta")']
+        subprocess.run(["Rscript", "-e", "\n".join(lines)], cwd=tmp_path, check=True)
+        return np.fromfile(tmp_path / "beta")
+
+    return run
 
 
 @pytest.fixture

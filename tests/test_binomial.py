@@ -1,9 +1,6 @@
 """The logistic loss, against R glmnet, scikit-learn and the oracle."""
 
 import json
-import os
-import shutil
-import subprocess
 from pathlib import Path
 
 import filesets
@@ -28,41 +25,29 @@ from wlasso_jax._selection.likelihood import log_p_value
 LOGISTIC = {"family": "binomial"}
 X, Y = gaussian(0, rho=0.5)
 Y = cases(Y, 0)
-GLMNET = """
-library(glmnet); glmnet.control(fdev = 0, devmax = 1)
-read <- function(name) readBin(name, "double", file.size(name) / 8)
-y <- read("y")
-fit <- glmnet(matrix(read("X"), length(y)), y, "binomial", lambda = read("r"), thresh = 1e-16,
-              maxit = 1e8)
-writeBin(c(as.matrix(fit$beta)), "coef")
-"""
+GLMNET = """library(glmnet); glmnet.control(fdev = 0, devmax = 1)
+beta <- glmnet(X, y, "binomial", lambda = r, thresh = 1e-16, maxit = 1e8)$beta"""
 
 
-def assert_matches_glmnet(fit, X, y):
-    if not shutil.which("Rscript") and not os.environ.get("CI"):
-        pytest.skip("R is absent")
-    for name, values in {"X": X.T, "y": y, "r": fit.r}.items():
-        np.asarray(values, float).tofile(name)
-    subprocess.run(["Rscript", "-e", GLMNET], check=True, capture_output=True)
-    oracle, theirs = Oracle(X, y, **LOGISTIC), np.fromfile("coef").reshape(len(fit.r), -1)
-    expected = list(map(oracle.objective, theirs, fit.r))
+def assert_matches_glmnet(fit, X, y, in_r):
+    theirs = in_r(GLMNET, X=X, y=y, r=fit.r).reshape(len(fit.r), -1)
+    expected = list(map(Oracle(X, y, **LOGISTIC).objective, theirs, fit.r))
     np.testing.assert_allclose(objectives(fit, X, y, **LOGISTIC), expected, rtol=1e-8)
     assert_certified(fit, X, y, **LOGISTIC)
 
 
-def test_a_dense_path_matches_glmnet(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    assert_matches_glmnet(wl.path(X, Y, n_r=20, **LOGISTIC), X, Y)
+def test_a_dense_path_matches_glmnet(in_r):
+    assert_matches_glmnet(wl.path(X, Y, n_r=20, **LOGISTIC), X, Y, in_r)
 
 
-def test_penncath_matches_glmnet(run, data_folder):
+def test_penncath_matches_glmnet(run, data_folder, in_r):
     Path("d").symlink_to(data_folder / "penncath")
     files = "--bfile d/penncath_lite --pheno d/penncath_clinical.csv --id-column FamID"
     assert "logistic" in run(f"path {files} --pheno-name CAD --n-r 20 --r-min-ratio 0.1 --out o")
     with open_bed("d/penncath_lite.bed") as bed:
         calls = filesets.imputed(bed.read(dtype="float64"))
     y = pd.read_csv("d/penncath_clinical.csv").CAD.to_numpy()
-    assert_matches_glmnet(wl.load("o.model.npz"), calls, y)
+    assert_matches_glmnet(wl.load("o.model.npz"), calls, y, in_r)
 
 
 @given(seed=st.integers(0, 10**6))

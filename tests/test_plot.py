@@ -56,7 +56,7 @@ def test_stability(ax):
 def test_nothing_selected(ax):
     fit = wl.path(X, Y, np.linspace(50, 60, 20))
     assert not plot.path(fit, ax).lines
-    assert not plot.coefficients(fit[0], ax).texts
+    assert not plot.coefficients(fit[0], ax.figure.add_subplot()).texts
 
 
 def test_the_genome_is_in_natural_order(ax, tmp_path):

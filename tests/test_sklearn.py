@@ -49,7 +49,7 @@ def test_a_pipeline_in_a_grid_search_after_pickling():
 
 def test_the_selector_passes_names_on():
     frame = pd.DataFrame(X).add_prefix("g")
-    pipeline = make_pipeline(LassoSelector(), LinearRegression()).fit(frame, X[:, 5] + Y / 20)
+    pipeline = make_pipeline(LassoSelector(), LinearRegression()).fit(frame, X[:, 5] + Y[::-1] / 20)
     assert pipeline[0].get_feature_names_out().tolist() == ["g5"]
 
 

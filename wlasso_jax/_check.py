@@ -69,7 +69,7 @@ def _pressures(chunk: Chunk) -> np.ndarray:
     return to_host(score)[:, None, : chunk.m]
 
 
-def pressures(X: ArrayLike, y: ArrayLike, fit: Fit, **options: Unpack[CheckKeywords]) -> Any:
+def pressures(X: Any, y: ArrayLike, fit: Fit, **options: Unpack[CheckKeywords]) -> Any:
     """Each unselected column's |g_j| over its threshold, (M,)."""
     call = Call("margins", X, y, {"family": fit.family} | options, CheckKeywords).untraced()
     coef = call.unbatched().check.per_column("fit.coef", fit.coef)
@@ -78,7 +78,7 @@ def pressures(X: ArrayLike, y: ArrayLike, fit: Fit, **options: Unpack[CheckKeywo
 
 
 def check_kkt(
-    X: ArrayLike,
+    X: Any,
     y: ArrayLike,
     coef: ArrayLike | Fit,
     r: ArrayLike | None = None,

@@ -138,7 +138,7 @@ def grid(call: Call, r: Any, n_r: int, r_min_ratio: Any) -> Any:
     return ratio[..., None] ** steps
 
 
-def fit(X: ArrayLike, y: ArrayLike, r: ArrayLike, **options: Unpack[FitKeywords]) -> Fit:
+def fit(X: Any, y: ArrayLike, r: ArrayLike, **options: Unpack[FitKeywords]) -> Fit:
     """Solve the weighted Lasso, and certify the answer on all M columns.
 
         minimise  sum_i v_i (y_i - b0 - z_i c - x_i b)^2  +  2 r sum_j p_j s_j |b_j|
@@ -188,7 +188,7 @@ def fit(X: ArrayLike, y: ArrayLike, r: ArrayLike, **options: Unpack[FitKeywords]
 
 
 def path(
-    X: ArrayLike,
+    X: Any,
     y: ArrayLike,
     r: ArrayLike | None = None,
     *,
@@ -221,7 +221,7 @@ def _r_max(chunk: Chunk) -> Any:
     return largest_r(chunk.problem, null.solution)[:, None]
 
 
-def r_max(X: ArrayLike, y: ArrayLike, **options: Unpack[SolverKeywords]) -> Any:
+def r_max(X: Any, y: ArrayLike, **options: Unpack[SolverKeywords]) -> Any:
     """The smallest r at which every penalised coefficient is zero, with the batch's shape.
 
     Takes the keywords of `fit`, except `init` and `on_failure`. It is 0 if no column helps.

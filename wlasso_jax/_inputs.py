@@ -75,8 +75,8 @@ def require_finite_columns(block: Any, labels: Any) -> None:
     block = to_host(block)
     for *rows, at in np.argwhere(~np.isfinite(block))[:1]:
         raise ValueError(
-            f"{_place('X', (*rows, labels[at]))} is {block[*rows, at]}, but X must be finite. "
-            f"Impute that value, or drop its row or column {labels[at]}."
+            f"{_place('X', (*rows, labels[at]))} is {block[*rows, at]}, but X must be finite, "
+            f"with no NaN or inf. Impute that value, or drop its row or column {labels[at]}."
         )
 
 
@@ -197,7 +197,9 @@ class Arguments(Checks):
             self.check(name, weight, lambda w: w >= 0, "weights must not be negative")
             if not self.traced:
                 total = weight.max(-1)
-                require(f"the largest of {name}", total, total > 0, "some weight must be positive")
+                require(
+                    f"the largest of {name}", total, total > 0, "some weight must be above zero"
+                )
         if factor is not None:
             name = "penalty_factor"
             factor = self.per_column(name, factor)
@@ -209,8 +211,8 @@ class Arguments(Checks):
             raise ValueError(f"family is {family!r}, but it must be 'gaussian' or 'binomial'.")
         if family == "binomial":
             self._classes(y, weight, flags[0])
-        loss = self._l1_ratio(l1_ratio), family, flag("positive", positive)
-        return Model(y, weight, covariates, factor, *flags, has_free, *loss)
+        loss = has_free, self._l1_ratio(l1_ratio), family, flag("positive", positive)
+        return Model(y, weight, covariates, factor, *flags, *loss)
 
     def _l1_ratio(self, value: Any) -> Any:
         ratio = self.positive("l1_ratio", value)

@@ -42,7 +42,7 @@ def _mean_deviance(eta: Array, y: Array) -> Array:
 
 
 def learn_penalty_factors(
-    X: ArrayLike,
+    X: Any,
     y: ArrayLike,
     r: float,
     held_out: tuple[Any, ...],

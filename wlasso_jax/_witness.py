@@ -87,7 +87,7 @@ class _Witness:
 
 
 def witness(
-    X: ArrayLike, y: ArrayLike, support: ArrayLike, r: ArrayLike, **options: Unpack[SolverKeywords]
+    X: Any, y: ArrayLike, support: ArrayLike, r: ArrayLike, **options: Unpack[SolverKeywords]
 ) -> Witness:
     """Test whether the Lasso selects nothing outside a given set (Lemma 3.4 of Bunea, 2008).
 

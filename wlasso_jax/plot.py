@@ -20,7 +20,7 @@ from wlasso_jax._sparse import densify, selected
 with needing("plot"):
     from matplotlib.axes import Axes
     from matplotlib.collections import LineCollection
-    from matplotlib.ticker import MaxNLocator, StrMethodFormatter
+    from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodFormatter
 
 __all__ = ["coefficients", "cross_validation", "genome", "margins", "path", "recovery", "stability"]
 
@@ -82,6 +82,12 @@ def _curves(ax: Axes, x: np.ndarray, curves: np.ndarray, names: list[str]) -> No
 def _tuning_axes(ax: Axes | None, r: np.ndarray, ylabel: str) -> Axes:
     ax = _axes(ax, "r", ylabel)
     ax.set_xscale("log")
+    few_decades = r.max() <= 2000 * r.min()
+    ax.xaxis.set(
+        major_locator=LogLocator(subs=(1, 2, 5) if few_decades else (1,)),
+        major_formatter=StrMethodFormatter("{x:g}"),
+        minor_formatter=NullFormatter(),
+    )
     if r.max() > r.min():
         ax.set_xlim(r.max(), r.min())
     return ax
@@ -181,7 +187,8 @@ def _stems(ax: Axes, fit: Fit, x: np.ndarray, labels: int) -> Axes:
     ax.vlines(x, 0, height, linewidths=0.8)
     ax.scatter(x, height, s=14, zorder=3)
     ax.margins(y=0.12)
-    room, written = np.ptp([ax.get_xlim(), ax.get_ylim()], axis=1) * [2.5 * _GAP, _GAP], []
+    room = np.ptp([ax.get_xlim(), ax.get_ylim()], axis=1) * [2.5 * _GAP, _GAP]
+    written: list[np.ndarray] = []
     for k in np.argsort(-np.abs(height))[:labels]:
         at, side = np.array([x[k], height[k]]), np.sign(height[k])
         if all((np.abs(at - other) > room).any() for other in written):

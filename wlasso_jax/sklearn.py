@@ -195,7 +195,8 @@ class WeightedLassoCV(RegressorMixin, _Adapter):
 class LassoSelector(SelectorMixin, _Adapter):
     """Keeps the columns that `wlasso_jax.select` finds.
 
-    `family="auto"` is binomial if y has two values. `alpha` is for the default method alone.
+    `family="auto"` is binomial if y has two values. `alpha` is for the default method alone. It
+    takes no sample weights: scikit-learn's count as repeated rows, and those of `select` do not.
 
     Attributes:
         selection_: The `Selection`.
@@ -217,7 +218,7 @@ class LassoSelector(SelectorMixin, _Adapter):
         self.penalty_factor, self.fit_intercept = penalty_factor, fit_intercept
         self.positive = positive
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any) -> Self:
         X, y = self._validated(X, y, numeric=False)
         family, (values, codes) = self.family, np.unique(y, return_inverse=True)
         if family == "auto":
@@ -226,7 +227,7 @@ class LassoSelector(SelectorMixin, _Adapter):
             raise ValueError(f"y has {len(values)} classes, but a binomial fit needs two.")
         rule = {"method": self.method, "alpha": self.alpha, "family": family}
         y = codes if family == "binomial" else y
-        self.selection_ = self._call(wl.select, X, y, sample_weight, **rule)
+        self.selection_ = self._call(wl.select, X, y, None, **rule)
         self._keep(self.selection_.fit)
         return self
 

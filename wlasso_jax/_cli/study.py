@@ -62,7 +62,7 @@ def open_genotypes(given: Options) -> Genotypes:
     pgen = [name.removesuffix(".pgen") + ".pgen" for name in given["pfile"] or []]
     if bed and pgen:
         raise ValueError("Give filesets with --bfile or with --pfile, not both.")
-    filters = {name: given.get(name) for name in _FILTERS}
+    filters: Options = {name: given.get(name) for name in _FILTERS}
     options: Options = {"hard_calls": given["hard_calls"], "device": given.get("device")}
     return read_plink(bed or pgen, **filters, **options, progress=True)
 

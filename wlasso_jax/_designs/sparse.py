@@ -33,11 +33,11 @@ class Sparse(Resident):
     nothing more.
     """
 
+    n: int = field(metadata={"static": True})
     rows: Array  # (P, length)
     values: Array  # (P, length)
     owner: Array  # (P,), the column of each piece
     starts: Array  # (M + 1,), each column's first piece
-    n: int = field(metadata={"static": True})
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -53,11 +53,11 @@ class Sparse(Resident):
             return reduce(jnp.add, terms)
 
         def add_tile(i: Array, total: Array) -> Array:
-            *entries, owner = (
+            rows, values, owner = (
                 lax.dynamic_slice_in_dim(a, i * tile, tile)
                 for a in (self.rows, self.values, self.owner)
             )
-            sums = of_pieces(*entries, owner)
+            sums = of_pieces(rows, values, owner)
             return total.at[owner].add(sums, indices_are_sorted=True, mode="promise_in_bounds")
 
         like = jax.eval_shape(of_pieces, self.rows, self.values, self.owner)
@@ -154,10 +154,10 @@ class SparseMatrix:
         return self.matrix[:, key[1]].toarray()
 
     def design(self, dtype: np.dtype, device: Any, memory: int) -> Sparse:
-        return Sparse(*jax.device_put(_in_pieces(self.matrix, dtype), device), n=self.shape[0])
+        return Sparse(self.shape[0], *jax.device_put(_in_pieces(self.matrix, dtype), device))
 
     def resident(self, dtype: np.dtype) -> Sparse:
-        return Sparse(*map(jnp.asarray, _in_pieces(self.matrix, dtype)), n=self.shape[0])
+        return Sparse(self.shape[0], *map(jnp.asarray, _in_pieces(self.matrix, dtype)))
 
     def labels(self) -> dict[str, Any]:
         return {}

@@ -116,7 +116,7 @@ def _pooled(losses: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 
 def cross_validate(
-    X: ArrayLike,
+    X: Any,
     y: ArrayLike,
     r: ArrayLike | None = None,
     *,
@@ -151,7 +151,7 @@ def cross_validate(
     """
     call = Call("cross_validate", X, y, options, SolverKeywords, r, r_min_ratio).untraced()
     known = ("deviance", "auc") if call.model.family == "binomial" else ("mse",)
-    if (measure := measure or known[0]) not in known:  # type: ignore[assignment]
+    if (chosen := measure or known[0]) not in known:
         raise ValueError(f"measure is {measure!r}, but this family has {' and '.join(known)}.")
     X = call.check.X if isinstance(call.check.X, Source) else X  # Converted only once.
     values = grid(call, r, n_r, r_min_ratio)
@@ -179,7 +179,7 @@ def cross_validate(
         )
         for name in known
     }
-    loss, se, fold_loss = pooled[measure]
+    loss, se, fold_loss = pooled[chosen]
     loss = np.where(whole.converged, loss, np.nan)
     auc = 1 - pooled["auc"][0] if "auc" in pooled else None
 

@@ -82,7 +82,8 @@ def _by_likelihood(pool: Pool, level: float, trail: Trail) -> Choice:
         return Choice(np.zeros(0, int), np.nan, np.nan, trail.status)
     search, survey = Stepwise(pool, level), pool.survey
     best = search.run(trail.supports)
-    sigma = np.linalg.norm(survey.root * (survey.labels - special.expit(search.fit(best).eta)))
+    errors = survey.labels - special.expit(search.fit(best).eta)
+    sigma = float(np.linalg.norm(survey.root * errors))
     return Choice(pool.index[list(best)], sigma, search.z / (sigma * survey.n**0.5), trail.status)
 
 

@@ -17,7 +17,7 @@ DEFAULT_ALPHA = 0.01
 
 
 def select(
-    X: ArrayLike,
+    X: Any,
     y: ArrayLike,
     *,
     method: Literal["refit", "lasso"] = "refit",

@@ -77,7 +77,7 @@ def _by_size(chosen: np.ndarray, entries: np.ndarray, leaders: np.ndarray, most:
 
 
 def stability_selection(
-    X: ArrayLike,
+    X: Any,
     y: ArrayLike,
     *,
     pairs: int = 50,

@@ -85,4 +85,5 @@ def profile(labels: Array, root: Array, basis: Array, offset: Array) -> tuple[Ar
 
     g, moving = slope(offset)
     start: tuple[Array, ...] = (0 * g, offset, g, moving, jnp.int32(0))
-    return lax.while_loop(lambda s: s[3].any() & (s[4] < _MOST_STEPS), step, start)[:2]
+    c, eta, *_ = lax.while_loop(lambda s: s[3].any() & (s[4] < _MOST_STEPS), step, start)
+    return c, eta

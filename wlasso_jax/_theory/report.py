@@ -123,7 +123,7 @@ def _measure(chunk: Chunk) -> dict[str, np.ndarray]:
     return {name: np.array(value)[None, None] for name, value in found.items()}
 
 
-def report(X: ArrayLike, y: ArrayLike, fit: Fit, **options: Unpack[CheckKeywords]) -> Report:
+def report(X: Any, y: ArrayLike, fit: Fit, **options: Unpack[CheckKeywords]) -> Report:
     """Measure the assumptions of Theorem 2.1, with the fit's support in place of the unknown I*.
 
     Args:

@@ -173,7 +173,7 @@ class _Search:
 
 
 def target(
-    X: ArrayLike, f: ArrayLike, r: float, C_f: float = 1, *, sample_weight: ArrayLike | None = None
+    X: Any, f: ArrayLike, r: float, C_f: float = 1, *, sample_weight: ArrayLike | None = None
 ) -> Target:
     """The target set for any dictionary: exact where subsets can be enumerated, else a bound.
 
