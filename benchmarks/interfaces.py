@@ -1,9 +1,11 @@
-"""Time one path through each way of calling the library: `python -m benchmarks.interfaces`."""
+"""Time each way of calling the library, and how it grows: `python -m benchmarks.interfaces`."""
 
+import argparse
 import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,55 +13,86 @@ import jax
 import numpy as np
 
 import wlasso_jax as wl
+from benchmarks.report import table
 from benchmarks.workloads import Workload, generate
+from wlasso_jax.sklearn import WeightedLasso
 
-SHAPES = [(60, 700), (700, 30_000), (30_000, 300)]
+SHAPES = [(100, 1_000), (700, 30_000), (30_000, 300)]
 GRID = {"n_r": 50, "r_min_ratio": 0.05}
+Call = Callable[[], Any]
 
 
-def warm_seconds(call: Callable[[], Any]) -> float:
-    seconds = []
-    for _ in range(4):
+def warm_time(call: Call) -> str:
+    seconds: list[float] = []
+    while len(seconds) < 3 or sum(seconds[1:]) < 0.3:
         start = time.perf_counter()
         jax.block_until_ready(call())
         seconds.append(time.perf_counter() - start)
-    return statistics.median(seconds[1:])
+    milliseconds = 1e3 * statistics.median(seconds[1:])
+    return f"{milliseconds:,.{int(milliseconds < 10)}f} ms"
 
 
-def calls(n: int, m: int, folder: Path) -> Iterator[tuple[str, Callable[[], Any]]]:
-    data = generate(Workload(n, m, 0.3, 15, 1, 1, goal=0, responses=8), seed=1)
+def unscaled(n: int, m: int, responses: int) -> tuple[np.ndarray, np.ndarray]:
+    data = generate(Workload(n, m, 0.3, 15, 1, 1, goal=0, responses=responses), seed=1)
     rng = np.random.default_rng(1)
-    X = np.ascontiguousarray(data.X[0] * rng.uniform(0.1, 10, m) + rng.normal(0, 1, m))
-    y, X32 = data.y[0], X.astype(np.float32)
-    on_device, responses = jax.device_put((X32, data.y))
+    return np.ascontiguousarray(data.X[0] * rng.uniform(0.1, 10, m) + rng.normal(0, 1, m)), data.y
+
+
+def calls(n: int, m: int, folder: Path) -> Iterator[tuple[str, Call]]:
+    (X, responses), rng = unscaled(n, m, 8), np.random.default_rng(1)
+    y, on_device = responses[0], jax.device_put(X.astype(np.float32))
     model = {"covariates": rng.standard_normal((n, 5)), "sample_weight": rng.uniform(0, 1, n)}
     np.save(folder / "X.npy", X)
     mapped = np.load(folder / "X.npy", mmap_mode="r")
-    fit = wl.path(X, y, **GRID)
-    jitted = jax.jit(lambda X, y: wl.path(X, y, **GRID))
-    vmapped = jax.jit(jax.vmap(jitted, (None, 0)))
+    path = partial(wl.path, **GRID)
+    fit, jitted, vmapped = path(X, y), jax.jit(path), jax.jit(jax.vmap(path, (None, 0)))
+    r = fit.r[25]
 
-    yield "NumPy float64", lambda: wl.path(X, y, **GRID)
-    yield "with covariates and weights", lambda: wl.path(X, y, **GRID, **model)
-    yield "memory map", lambda: wl.path(mapped, y, **GRID)
-    yield "NumPy float32", lambda: wl.path(X32, y, **GRID)
-    yield "JAX float32", lambda: wl.path(on_device, y, **GRID)
-    yield "under `jit`", lambda: jitted(on_device, y)
-    yield "8 responses by a leading axis", lambda: wl.path(on_device, responses, **GRID)
-    yield "8 responses under `jit(vmap)`", lambda: vmapped(on_device, responses)
+    yield "`fit`", lambda: wl.fit(X, y, r)
+    yield "`WeightedLasso.fit`", lambda: WeightedLasso(r).fit(X, y).coef_
+    yield "`check_kkt` of that fit", partial(wl.check_kkt, X, y, fit[25])
+    yield "`r_max`", lambda: wl.r_max(X, y)
+    yield "`path`", lambda: path(X, y)
+    yield "with covariates and weights", lambda: path(X, y, **model)
+    yield "on a memory map", lambda: path(mapped, y)
+    yield "elastic net", lambda: path(X, y, l1_ratio=0.5)
+    yield "logistic", lambda: path(X, y > 0, family="binomial")
+    yield "on a JAX float32 array", lambda: path(on_device, y)
+    yield "the same under `jit`", lambda: jitted(on_device, y)
+    yield "8 responses on it", lambda: path(on_device, responses)
+    yield "the same under `jit(vmap)`", lambda: vmapped(on_device, responses)
     yield "`check_kkt` of the path", lambda: wl.check_kkt(X, y, fit)
     yield "`witness` along the path", lambda: wl.witness(X, y, fit[25].support, fit.r)
+    yield "`select`", lambda: wl.select(X, y)
+    yield "`cross_validate`", lambda: wl.cross_validate(X, y, **GRID)
+    yield "`stability_selection`", lambda: wl.stability_selection(X, y, pairs=10)
+
+
+def interfaces(shapes: list[tuple[int, int]]) -> None:
+    rows: dict[str, list[str]] = {}
+    for n, m in shapes:
+        with tempfile.TemporaryDirectory() as folder:
+            for name, call in calls(n, m, Path(folder)):
+                rows.setdefault(name, [name]).append(warm_time(call))
+    table("Warm calls", ["Call", *(f"{n:,} x {m:,}" for n, m in shapes)], list(rows.values()))
+
+
+def growth() -> None:
+    base, rows = {"n": 400, "m": 10_000, "responses": 1, "n_r": 50}, []
+    for key in (None, *base):
+        *sizes, length = (size * (10 if name == key else 1) for name, size in base.items())
+        call = partial(wl.path, *unscaled(*sizes), n_r=length, r_min_ratio=0.05)
+        rows.append([key or "nothing", warm_time(call)])
+    table("A path of 50 values on 400 x 10,000", ["Ten times", "Warm"], rows)
 
 
 def main() -> None:
-    table: dict[str, list[str]] = {"Call": [f"{n:,} x {m:,}" for n, m in SHAPES]}
-    table["---"] = ["---"] * len(SHAPES)
-    for n, m in SHAPES:
-        with tempfile.TemporaryDirectory() as folder:
-            for name, call in calls(n, m, Path(folder)):
-                table.setdefault(name, []).append(f"{warm_seconds(call) * 1e3:.0f} ms")
-    for name, cells in table.items():
-        print("| " + " | ".join([name, *cells]) + " |")
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.interfaces", description=__doc__)
+    parser.add_argument("--shape", nargs=2, type=int, help="n and M, in place of the usual three")
+    shape = parser.parse_args().shape
+    interfaces([shape] if shape else SHAPES)
+    if not shape:
+        growth()
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@ import gc
 import os
 import shutil
 import subprocess
+import tempfile
 from pathlib import Path
 
 import jax
@@ -15,6 +16,20 @@ settings.register_profile("quick", deadline=None, derandomize=True, database=Non
 settings.load_profile("quick")
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
+
+
+def pytest_configure(config):
+    """Workers and subprocesses share what they compile, in a folder that lasts for one run."""
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        folder = tempfile.TemporaryDirectory()
+        config.add_cleanup(folder.cleanup)
+        settings = {
+            "compilation_cache_dir": folder.name,
+            "persistent_cache_min_compile_time_secs": 0,
+        }
+        for name, value in settings.items():
+            jax.config.update(f"jax_{name}", value)
+            os.environ[f"JAX_{name.upper()}"] = str(value)
 
 
 @pytest.fixture(autouse=True)

@@ -101,7 +101,9 @@ def test_the_default_budget_respects_a_container(tmp_path, monkeypatch, limit):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_screened_dense_paths_are_certified(monkeypatch, seed):
-    monkeypatch.setattr(Plan, "for_dense", lambda plan, *_: replace(plan, doubt=0.05))
+    monkeypatch.setattr(
+        Plan, "for_dense", lambda plan, *_: replace(plan, doubt=0.05, screened_window=17)
+    )
     X, y, model = awkward(seed)
     responses = np.array([y, y[::-1]])
     assert_certified(wl.path(X, responses, n_r=20, **model), X, responses, **model)

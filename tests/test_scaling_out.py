@@ -1,6 +1,5 @@
 """Virtual devices and real processes. Their number is fixed when JAX starts, hence subprocesses."""
 
-import os
 import signal
 import socket
 import subprocess
@@ -21,21 +20,11 @@ CALLS = filesets.random_calls(0)
 Y = filesets.trait(CALLS, 1)
 
 
-@pytest.fixture(scope="module")
-def compiled(tmp_path_factory):
-    """The environment of the subprocesses, which share what they compile."""
-    return {
-        "JAX_COMPILATION_CACHE_DIR": str(tmp_path_factory.mktemp("compiled")),
-        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
-        **os.environ,
-        "JAX_PLATFORMS": "cpu",
-    }
-
-
 @pytest.fixture
-def together(compiled, tmp_path, monkeypatch):
+def together(tmp_path, monkeypatch):
     """Run Python with each list of arguments at once. Returns exit statuses and outputs."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
     filesets.write("g", CALLS)
 
     def run(*lines):
@@ -44,7 +33,7 @@ def together(compiled, tmp_path, monkeypatch):
         for line, log in zip(lines, logs, strict=True):
             with log.open("w") as file:
                 command = [sys.executable, *line]
-                processes.append(subprocess.Popen(command, stdout=file, stderr=file, env=compiled))
+                processes.append(subprocess.Popen(command, stdout=file, stderr=file))
         try:
             return [process.wait(600) for process in processes], [log.read_text() for log in logs]
         finally:

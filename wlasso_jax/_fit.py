@@ -10,7 +10,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from wlasso_jax._batch.layout import Operands
-from wlasso_jax._batch.task import Chunk
+from wlasso_jax._batch.task import Chunk, Iterative
 from wlasso_jax._call import Call, SolverKeywords, limits
 from wlasso_jax._derivative import Coefficients, Inputs, differentiable
 from wlasso_jax._designs import Design
@@ -62,7 +62,7 @@ def warn_of_failures(status: Status, stacklevel: int) -> None:
 
 
 @dataclass(frozen=True)
-class _Solve:
+class _Solve(Iterative):
     is_path: bool
     relative: bool  # Whether r holds multiples of r_max.
     keep: bool

@@ -5,7 +5,7 @@ others are replicated. A mesh of None is one device.
 """
 
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import jax
@@ -17,9 +17,14 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 T = TypeVar("T")
 
 
-def mesh_of(devices: Any, names: tuple[str, ...] = ("shares",)) -> Mesh:
-    """Its axes are automatic, so that XLA splits the elementwise steps and reductions itself."""
-    return Mesh(np.asarray(devices), names, axis_types=(AxisType.Auto,) * len(names))
+@cache
+def mesh_of(*devices: Any) -> Mesh:
+    return with_automatic_axes(Mesh(np.array(devices), ("shares",)))
+
+
+def with_automatic_axes(mesh: Any) -> Mesh:
+    """On such axes, XLA itself splits the elementwise steps and the reductions."""
+    return Mesh(mesh.devices, mesh.axis_names, axis_types=(AxisType.Auto,) * len(mesh.axis_names))
 
 
 def shares(mesh: Any) -> int:

@@ -23,6 +23,7 @@ Receiver = Callable[[int, Fit], bool]
 class _Stream:
     relative: bool
     receive: Receiver
+    open_ended: bool
 
     def __call__(self, chunk: Chunk) -> np.ndarray:
         numbers = np.asarray(chunk.per_problem["number"])[:, 0]
@@ -50,7 +51,8 @@ class _Stream:
             chunk.per_value["r"],
             chunk.per_problem.get("init"),
         )
-        solve(design, problem, r, self.relative, init, limits(chunk), chunk.plan, chunk.watch, sink)
+        plan = chunk.plan.open_ended() if self.open_ended else chunk.plan
+        solve(design, problem, r, self.relative, init, limits(chunk), plan, chunk.watch, sink)
         return np.zeros(r.shape, bool)
 
 
@@ -60,12 +62,13 @@ def stream_paths(
     tuning: tuple[Any, int, float | None],
     finished: list[Fit | None],
     receive: Receiver,
+    open_ended: bool,
     **options: Any,
 ) -> None:
     """Continue the path of each response in y (T, n), from the largest r down.
 
     `tuning` is the r, n_r and r_min_ratio of `path`, and `finished` holds what each response
-    already has.
+    already has. `open_ended` says that `receive` is likely to end the paths early.
     """
     call = Call("path", X, y, options | {"shard": "columns"}, SolverKeywords)
     values = -np.sort(-call.real(grid(call, *tuning)))
@@ -76,4 +79,7 @@ def stream_paths(
     if done.any():
         starts = [np.zeros(X.shape[1]) if fit is None else fit[-1].coef for fit in finished]
         call.per_problem["init"] = np.array(starts)
-    call.run(_Stream(tuning[0] is None, lambda t, fit: receive(t, call.labelled(fit))), path=True)
+    call.run(
+        _Stream(tuning[0] is None, lambda t, fit: receive(t, call.labelled(fit)), open_ended),
+        path=True,
+    )

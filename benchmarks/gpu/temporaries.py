@@ -37,7 +37,7 @@ def _rough_scan(design: Packed, digits: Digits, found: Any, problem: Any, *rest:
 
 
 def passes(name: str) -> Iterator[tuple[str, Any, tuple[Any, ...]]]:
-    n, m, window = LARGE[name].n, LARGE[name].m, Plan(False, False, None).window(100, 1)
+    n, m, window = LARGE[name].n, LARGE[name].m, Plan(False, False, None).window(1, 1, 100, 1)
     real = partial(Shape, dtype=np.float32 if name == "dense" else np.float64)
     design: Any = Dense(real((n, m)))
     if name == "genotypes":

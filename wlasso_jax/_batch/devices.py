@@ -20,7 +20,7 @@ from wlasso_jax._batch.placement import replicate_axis, split_axes
 from wlasso_jax._batch.task import Task
 from wlasso_jax._designs import Source, free_memory, memory_budget
 from wlasso_jax._jax import einsum, ordinary
-from wlasso_jax._mesh import exchange, mesh_of, to_host
+from wlasso_jax._mesh import exchange, mesh_of, to_host, with_automatic_axes
 from wlasso_jax._progress import Report
 from wlasso_jax._solver.plan import Plan
 from wlasso_jax._sparse import stack
@@ -88,7 +88,7 @@ def _by_replicates(
         places = X.sharding.devices_indices_map(X.shape)
         held = {shard.device: shard.data for shard in X.addressable_shards}
         split = Split(total, next(iter(held.values())).shape[own_axis])
-        mesh = mesh_of(list(places))
+        mesh = mesh_of(*places)
         turns = {device: (at[own_axis].start or 0) // split.size for device, at in places.items()}
     else:
         X = to_host(X) if isinstance(X, jax.Array) else X
@@ -126,9 +126,7 @@ def _on_mesh(X: Any, mesh: Mesh) -> Any:
     if not isinstance(X, jax.Array):
         return X
     sharding = X.sharding
-    if isinstance(sharding, NamedSharding) and mesh == mesh_of(
-        np.asarray(sharding.mesh.devices), sharding.mesh.axis_names
-    ):
+    if isinstance(sharding, NamedSharding) and mesh == with_automatic_axes(sharding.mesh):
         with jax.enable_x64(True):
             return jax.device_put(X, NamedSharding(mesh, sharding.spec))
     if mesh.size == 1 and X.is_fully_replicated:

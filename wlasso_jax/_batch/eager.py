@@ -20,7 +20,7 @@ from wlasso_jax._inputs import reject_matrix
 from wlasso_jax._jax import ordinary
 from wlasso_jax._mesh import replicate, to_host
 from wlasso_jax._progress import Report
-from wlasso_jax._solver.plan import PACKED_DOUBT, Plan
+from wlasso_jax._solver.plan import Plan
 from wlasso_jax._solver.problem import prepare
 from wlasso_jax._sparse import stack
 from wlasso_jax._status import Status
@@ -88,7 +88,7 @@ class EagerCall:
     ) -> None:
         shape = X.shape
         if isinstance(X, Source) and X.screens:
-            plan = replace(plan, doubt=PACKED_DOUBT)
+            plan = plan.for_genotypes()
         elif dtype == np.float64:
             plan = plan.for_dense(shape[-2], shape[-1], layout.counts)
         if memory is not None:
@@ -161,8 +161,10 @@ class EagerCall:
             watch(np.full(chunks.work // len(chunks.starts), Status.CONVERGED))
             return result
 
-        mesh = self.plan.mesh
-        mine = replicate(mine, mesh) if mesh else jax.device_put(mine, self.device)
+        if self.plan.mesh:
+            mine = replicate(mine, self.plan.mesh)
+        elif not self.plan.on_cpu:  # On the CPU, `jit` takes NumPy arrays more quickly.
+            mine = jax.device_put(mine, self.device)
         problem = prepare(design, mine.model)
         if not np.asarray(problem.valid).all():
             if dtype == np.float32:  # Sums may only have overflowed.
@@ -179,7 +181,7 @@ class EagerCall:
         return jax.tree.map(fetch, result)
 
     def _compiled_whole(self, design: Design, mine: Operands, single: bool) -> Any:
-        """Solve many small designs one after another in one program, each while it is in cache."""
+        """Solve small designs in one program, one after another, each while it is in cache."""
         count = design.shape[0]
         many = self.plan.on_cpu and self.chunks.designs.total >= _MANY_DESIGNS and count > 1
         if not (many and isinstance(self.task, Iterative) and isinstance(design, Dense)):

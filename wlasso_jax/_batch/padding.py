@@ -9,7 +9,7 @@ from wlasso_jax._batch.layout import Operands
 from wlasso_jax._jax import namespace
 
 _PADDING = {"penalty_factor": np.inf, "init": 0, "coef": 0, "support": False}
-# A matrix that is this small once padded is solved in about a millisecond, and compiled in seconds.
+# A matrix that is this small once padded is solved in a few milliseconds, and compiled in seconds.
 _TINY = 2**15
 _FEWEST_ROWS, _FEWEST_COLUMNS = 64, 32
 

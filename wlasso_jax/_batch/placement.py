@@ -9,7 +9,7 @@ from jax.sharding import Mesh, NamedSharding
 
 from wlasso_jax._batch.layout import Layout
 from wlasso_jax._designs import Source
-from wlasso_jax._mesh import mesh_of
+from wlasso_jax._mesh import mesh_of, with_automatic_axes
 
 # Up to this many entries, X is so quickly scanned that its problems are better shared out.
 _SMALL_DESIGN = 2**23
@@ -31,25 +31,23 @@ def chosen_mesh(X: Any, device: Any) -> Mesh:
         else:
             device = min(sharding.addressable_devices, key=lambda d: d.id)
     if isinstance(device, Mesh):
-        return mesh_of(device.devices, device.axis_names)
+        return with_automatic_axes(device)
     if isinstance(device, list | tuple | np.ndarray):
         devices = list(np.ravel(device))
         if not all(isinstance(d, jax.Device) for d in devices) or not devices:
             raise TypeError(f"device is {device!r}, but a list must hold JAX devices.")
         if len(set(devices)) < len(devices):
             raise ValueError("device lists the same device twice.")
-        return mesh_of(devices)
+        return mesh_of(*devices)
     device = device or jax.config.values["jax_default_device"]
     if device == "all":
-        return mesh_of(jax.devices())
+        return mesh_of(*jax.devices())
     try:
-        return mesh_of([device] if isinstance(device, jax.Device) else _first_local(device))
+        return mesh_of(
+            device if isinstance(device, jax.Device) else jax.local_devices(backend=device)[0]
+        )
     except RuntimeError as error:
         raise ValueError(f"device is {device!r}, which JAX does not offer: {error}") from None
-
-
-def _first_local(platform: str | None) -> list[Any]:
-    return jax.local_devices(backend=platform)[:1]
 
 
 def chosen_device(X: Any, device: Any) -> Any:

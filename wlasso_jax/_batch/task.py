@@ -1,8 +1,9 @@
 """What a public function asks to have run, and what it is handed for each chunk."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 import numpy as np
 
@@ -34,7 +35,7 @@ class Chunk:
         """How many finished answers of each problem to check in one scan."""
         (batch, length), (count, n, m) = self.per_value["r"].shape, self.design.shape
         fitting = min(length, 64, _CHECK_ELEMENTS // (batch * max(n, m)))
-        return max(fitting, self.plan.window(length, batch // count))
+        return max(fitting, self.plan.window(n, m, length, batch // count))
 
     def report(self, doubtful: Any) -> None:
         """Count answers as finished, unless float64 could decide some that are doubtful."""
@@ -47,9 +48,12 @@ class Chunk:
 Task = Callable[[Chunk], Any]
 
 
-@runtime_checkable
-class Iterative(Protocol):
+class Iterative(ABC):
     """A task of many steps, which on small designs is best compiled whole."""
 
+    @abstractmethod
+    def __call__(self, chunk: Chunk) -> Any: ...
+
+    @abstractmethod
     def accept(self, result: Any) -> Any:
         """A traced result, as an ordinary call would give it. None if that call might do better."""

@@ -83,7 +83,7 @@ def _solve(study: Study, tuning: Tuning, given: Options, checkpoint: Checkpoint)
 
         y, options = _arguments(study, numbers, given)
         finished = [checkpoint.paths[t] for t in numbers]
-        stream_paths(study.genotypes, y, tuning, finished, receive, **options)
+        stream_paths(study.genotypes, y, tuning, finished, receive, most is not None, **options)
 
     waiting = [t for t in range(len(study.traits)) if checkpoint.length(t) < length]
     for group in study.by_family(waiting):

@@ -1,9 +1,10 @@
 """What the solver needs from a design: moments, products and chosen columns."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import wraps
-from typing import Any, NamedTuple, Protocol, TypeVar, runtime_checkable
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -127,24 +128,29 @@ class Splittable(Design, Block, Protocol):
     def unpack(self, stored: Array) -> Array: ...
 
 
-@runtime_checkable
-class Source(Protocol):
+class Source(ABC):
     """An X that is not an array, and makes its own designs."""
 
-    screens: bool  # Whether a scan in full precision is so slow that it should always be screened.
-    splits: bool  # Whether its columns can be shared out over a mesh.
+    shape: tuple[int, int]
+    ndim = 2
+    screens = False  # Whether a scan in full precision is so slow that it is always screened.
+    splits = False  # Whether its columns can be shared out over a mesh.
 
     def labels(self) -> dict[str, Any]:
         """The fields with which a Fit identifies the columns."""
-
-    def design(self, dtype: Any, device: Any, memory: int) -> Design:
-        """For an ordinary call, in `memory` bytes. If it `splits`, `device` may be a mesh."""
-
-    def resident(self, dtype: Any) -> Design:
-        """For a traced call."""
+        return {}
 
     def loaded(self) -> Any:
         """Its device arrays or tracers, if it has any."""
+        return None
+
+    @abstractmethod
+    def design(self, dtype: Any, device: Any, memory: int) -> Design:
+        """For an ordinary call, in `memory` bytes. If it `splits`, `device` may be a mesh."""
+
+    @abstractmethod
+    def resident(self, dtype: Any) -> Design:
+        """For a traced call."""
 
 
 def fold_stream(

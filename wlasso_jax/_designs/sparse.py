@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from wlasso_jax._designs.base import Source
 from wlasso_jax._designs.dense import Resident, Sums
 from wlasso_jax._designs.host import aligned_empty
 from wlasso_jax._jax import on_cpu
@@ -130,12 +131,8 @@ def _in_pieces(matrix: Any, dtype: np.dtype) -> list[np.ndarray]:
     return [rows.reshape(total, -1), values.reshape(total, -1), owner, starts.astype(np.int32)]
 
 
-class SparseMatrix:
+class SparseMatrix(Source):
     """A SciPy matrix of any format, as a source of designs."""
-
-    ndim = 2
-    screens = False
-    splits = False
 
     def __init__(self, matrix: Any) -> None:
         if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":
@@ -158,9 +155,3 @@ class SparseMatrix:
 
     def resident(self, dtype: np.dtype) -> Sparse:
         return Sparse(self.shape[0], *map(jnp.asarray, _in_pieces(self.matrix, dtype)))
-
-    def labels(self) -> dict[str, Any]:
-        return {}
-
-    def loaded(self) -> None:
-        return None

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from wlasso_jax._designs import Dense, Design, as_design, memory_budget
+from wlasso_jax._designs import Dense, Design, Source, as_design, memory_budget
 from wlasso_jax._designs.lazy import Lazy
 from wlasso_jax._inputs import Checks, working_dtype
 from wlasso_jax._jax import is_traced
@@ -76,21 +76,17 @@ class _Names(Sequence[str]):
 
 
 @jax.tree_util.register_pytree_node_class
-class Evaluated:
+class Evaluated(Source):
     """A dictionary at n points: an (n, M) design. `np.asarray` or `[:, columns]` gives its values.
 
     A basis that would not fit in memory is evaluated a block at a time, in every pass.
     """
 
-    ndim = 2
-    screens = False
-    splits = False
-
     def __init__(self, dictionary: Dictionary, points: Any) -> None:
         self.dictionary, self.points = dictionary, points
 
     @property
-    def shape(self) -> tuple[int, int]:
+    def shape(self) -> tuple[int, int]:  # type: ignore[override]
         return np.shape(self.points)[0], len(self.dictionary)
 
     @property

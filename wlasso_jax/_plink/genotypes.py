@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from wlasso_jax._designs import Design, Span, memory_budget
+from wlasso_jax._designs import Design, Source, Span, memory_budget
 from wlasso_jax._designs.genotypes import Packed, PackedStream, decode
 from wlasso_jax._designs.sharded import ShardedStream
 from wlasso_jax._jax import ordinary
@@ -61,7 +61,7 @@ def _add_shares(total: Any, block: Packed, span: Span) -> Any:
 
 
 @jax.tree_util.register_pytree_node_class
-class Genotypes:
+class Genotypes(Source):
     """Allele counts (n, M) in PLINK files, accepted wherever X is.
 
     They stay on disk as 2-bit codes. `jax.device_put`, or passing them to a jitted function, loads
@@ -73,7 +73,6 @@ class Genotypes:
         dropped: How many people and variants each filter removed.
     """
 
-    ndim = 2
     screens = True
     splits = True
     dtype = np.dtype(np.int8)

@@ -193,6 +193,6 @@ def cross_validate(
     r_min = np.where(np.isnan(r_1se), np.nan, fit.r)
     return call.deliver(
         CrossValidation(
-            loss, se, fold_loss, r_min, r_1se, fit, whole, fold_paths, labels, auc, measure
+            loss, se, fold_loss, r_min, r_1se, fit, whole, fold_paths, labels, auc, chosen
         )
     )

@@ -1,7 +1,6 @@
 """Paths that end as soon as they have told enough."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import jax.numpy as jnp
@@ -57,7 +56,7 @@ def follow(
         return list(ended)
 
     grid = jnp.asarray(np.tile(RATIOS, (batch, 1)) if r is None else r, chunk.problem.y.dtype)
-    plan, watch = replace(chunk.plan, open_ended=True), precision_only(chunk.watch)
+    plan, watch = chunk.plan.open_ended(), precision_only(chunk.watch)
     solve(chunk.design, chunk.problem, grid, r is None, None, limits(chunk), plan, watch, sink)
     return trails
 

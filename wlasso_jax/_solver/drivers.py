@@ -186,7 +186,7 @@ def drive(
     (count, n, m), (batch, length) = design.shape, path.r.shape
     apart = plan.screens and plan.on_cpu
     sizes = plan.sizes(n, m, 1 if apart else batch // count)
-    window = plan.window(length, batch // count)
+    window = plan.window(n, m, length, batch // count)
     if plan.traced:
         state = begin(path, done, score, warm, window, sizes[0])
         return _drive_traced(design, path, state, sizes, solution, plan)

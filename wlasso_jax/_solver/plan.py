@@ -15,10 +15,11 @@ _CPU_SCAN_ELEMENTS = 2**21
 _CPU_DESIGN_ELEMENTS = 6_600_000
 _CPU_CACHE_ELEMENTS = 2**16
 _CPU_SHARING = 16
+_SMALL_ELEMENTS = 2**20
 _PACKED_WINDOW, _DENSE_WINDOW = 25, 17
 _OPEN_ENDED_WINDOW = 6
 # One more digit costs as much as checking about 400 variants, or 60 dense columns, of 100,000.
-PACKED_DOUBT = 0.15
+_PACKED_DOUBT = 0.15
 _DENSE_DOUBT = 0.05
 # Columns are stored in pieces of at least this size. Smaller ones cost more than they save.
 SLAB_ELEMENTS = 6_000_000
@@ -33,7 +34,7 @@ class Plan:
     max_active: int | None
     doubt: float = 0  # The error, over r, to allow in a rough scan. 0 keeps every scan exact.
     one_design: bool = False  # Whether a chunk must hold only one.
-    open_ended: bool = False  # Whether the path may be abandoned long before its grid ends.
+    screened_window: int = 0
     mesh: Any = None  # The devices that share out the columns, if there are several.
 
     @property
@@ -50,7 +51,16 @@ class Plan:
         """Screened, if several long paths on one large matrix would be bound by arithmetic."""
         designs, problems, length = counts
         heavy = problems >= 4 and length > 2 * _DENSE_WINDOW and n >= 500 and n * m >= 10**7
-        return replace(self, doubt=_DENSE_DOUBT) if self.on_cpu and designs == 1 and heavy else self
+        if self.on_cpu and designs == 1 and heavy:
+            return replace(self, doubt=_DENSE_DOUBT, screened_window=_DENSE_WINDOW)
+        return self
+
+    def for_genotypes(self) -> "Plan":
+        return replace(self, doubt=_PACKED_DOUBT, screened_window=_PACKED_WINDOW)
+
+    def open_ended(self) -> "Plan":
+        """For a path that may end early, where later values would only swell the working set."""
+        return replace(self, screened_window=_OPEN_ENDED_WINDOW)
 
     def capacity(self, n: int, m: int) -> int:
         """The largest working set."""
@@ -67,24 +77,22 @@ class Plan:
         size = round_up(min(int((n * m / sharing) ** 0.5 / 20), n, 512))
         size = max(size, 128)
         sizes = []
-        while size < top * (0.5 if self.traced else 0.85):
+        while size <= top * (0.5 if self.traced else 0.85):
             sizes.append(size)
             size = round_up(4 * size if self.traced else size + 1)
         return [*sizes, top]
 
-    def window(self, length: int, sharing: int) -> int:
+    def window(self, n: int, m: int, length: int, sharing: int) -> int:
         """Tuning values in each round, out of `length`, when `sharing` problems share each scan."""
-        # XLA's CPU kernel multiplies five rows at a time.
-        widest = max(5, 15 // sharing) if self.on_cpu else 32
         if self.screens:
-            widest = _PACKED_WINDOW if self.doubt == PACKED_DOUBT else _DENSE_WINDOW
-            if self.open_ended:  # Values past the last one needed would swell the working set.
-                widest = _OPEN_ENDED_WINDOW
-        return min(length, widest)
+            return min(length, self.screened_window)
+        # XLA's CPU kernel multiplies five rows at a time. A small design's rounds cost only calls.
+        lanes = 25 if n * m <= _SMALL_ELEMENTS and not self.traced else 15
+        return min(length, max(5, lanes // sharing) if self.on_cpu else 32)
 
     def _elements(self, n: int, m: int, problems: int, length: int, size: int) -> int:
         """One problem's memory, with a working set of `size` that has just been copied to grow."""
-        window = self.window(length, problems)
+        window = self.window(n, m, length, problems)
         products = 4 if self.screens else 2 * window
         columns = size * n + min(size * n, SLAB_ELEMENTS)
         return (products + 10) * m + 8 * window * n + columns + size * (4 * size + 2 * length)
@@ -107,7 +115,7 @@ class Plan:
 
         Each design has `problems` problems, of `length` values with `extra` elements of input.
         """
-        scanned = self.window(length, problems) * m
+        scanned = self.window(n, m, length, problems) * m
         size = min(self.capacity(n, m), 2 * n + 64)
         each = self._elements(n, m, problems, length, size) + length * extra
         most = budget // each

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import entr
 
-from wlasso_jax._designs import Design
+from wlasso_jax._designs import Design, compiled
 from wlasso_jax._jax import largest
 from wlasso_jax._solver import working_set
 from wlasso_jax._solver.certificate import to_standard
@@ -53,16 +53,20 @@ def _as_null(problem: Problem, index: Array, answer: Draft, found: Scan) -> Null
     return Null(conclude(problem, index, answer, found), found.score)
 
 
-def _without_columns(design: Design, problem: Problem, limits: Limits, screens: bool) -> Null:
+def _without_columns(design: Design, problem: Problem, limits: Limits, scan: Any = scan) -> Null:
     index, answer = _no_columns(problem, limits)
-    found = (screen_peak if screens else scan)(design, problem, answer.probe)
-    return _as_null(problem, index, answer, found)
+    return _as_null(problem, index, answer, scan(design, problem, answer.probe))
+
+
+_exactly = compiled()(_without_columns)
 
 
 def null_model(
     design: Design, problem: Problem, limits: Limits, plan: Plan, watch: Watcher
 ) -> Null:
-    null = _without_columns(design, problem, limits, plan.screens)
+    null = (partial(_without_columns, scan=screen_peak) if plan.screens else _exactly)(
+        design, problem, limits
+    )
     if problem.has_free:
         null = _with_free_columns(design, problem, null, limits, plan, watch)
     if problem.labels is not None:
