@@ -11,11 +11,12 @@ from pathlib import Path
 from benchmarks.report import table
 from benchmarks.solvers import CACHE, LOGISTIC_PEERS, OURS, PEERS, Solver, command
 from benchmarks.timing import ACCURACY, Bench, Timing
-from benchmarks.workloads import WORKLOADS, generate
+from benchmarks.workloads import REAL, WORKLOADS, generate, read_real
 
 # A peer is given up once it needs this many times the best peer's time.
 PATIENCE = 1.25
 LONGEST_CALL_SECONDS = 120.0
+KNOWN = WORKLOADS | REAL
 
 
 @dataclass
@@ -52,12 +53,15 @@ def measure(name: str, options: argparse.Namespace) -> Row:
     row = Row(name)
     calls, key = options.repeats + 1, f"{name}-{options.scale}-{options.seed}"
     with tempfile.TemporaryDirectory() as folder:
-        bench = Bench(generate(WORKLOADS[name].scaled(options.scale), options.seed), Path(folder))
+        if name in REAL:
+            bench = Bench(read_real(name, options.data), Path(folder))
+        else:
+            bench = Bench(generate(KNOWN[name].scaled(options.scale), options.seed), Path(folder))
         bench.data.save(bench.folder)
         defaults = []
-        favourite = WORKLOADS[name].favourite
+        favourite = KNOWN[name].favourite
         for peer in map(PEERS.get, sorted(options.peers, key=lambda peer: peer != favourite)):
-            if WORKLOADS[name].logistic and peer.name not in LOGISTIC_PEERS:
+            if KNOWN[name].logistic and peer.name not in LOGISTIC_PEERS:
                 row.peers[peer.name] = "not offered"
                 continue
             limit = PATIENCE * row.best.warm if row.best else LONGEST_CALL_SECONDS
@@ -93,7 +97,7 @@ def report(rows: list[Row]) -> None:
     table(
         "Warm calls at equal accuracy",
         ["Workload", "Fastest peer", "wlasso_jax", "Ratio", "Goal"],
-        [[r.name, *versus(r.best, r.ours), f"{WORKLOADS[r.name].goal}x"] for r in rows],
+        [[r.name, *versus(r.best, r.ours), f"{KNOWN[r.name].goal}x"] for r in rows],
     )
     table(
         "First call, and peak memory above the data",
@@ -114,10 +118,11 @@ def report(rows: list[Row]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--workloads", nargs="+", choices=KNOWN, default=list(WORKLOADS))
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
     parser.add_argument("--repeats", type=int, default=3, help="warm calls in each median")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies n and M")
+    parser.add_argument("--data", type=Path, default="../shared/data", help="has the real sets")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     CACHE.mkdir(exist_ok=True)

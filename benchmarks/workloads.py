@@ -108,6 +108,29 @@ def generate(work: Workload, seed: int) -> Data:
     return Data(columns.swapaxes(1, 2), y, r, work.folds)
 
 
+# Real sets: the default grid of 100 values down to 0.01, and the goal.
+REAL = dict.fromkeys(
+    ("riboflavin", "gasoline", "penncath"),
+    Workload(0, 0, 0, 0, 100, 0.01, goal=2, favourite="sklearn_lars"),
+)
+
+
+def read_real(name: str, folder: Path) -> Data:
+    """With missing calls imputed and constant columns dropped, centred and scaled."""
+    if name == "penncath":
+        import wlasso_jax as wl
+
+        y = np.genfromtxt(folder / name / "penncath_clinical.csv", delimiter=",", names=True)["hdl"]
+        X, y = wl.read_plink(folder / name / "penncath_lite").read()[~np.isnan(y)], y[~np.isnan(y)]
+    else:
+        with np.load(folder / f"{name}.npz") as data:
+            X, y = data["X"], data["y"]
+    X, y = np.nan_to_num(X - np.nanmean(X, 0)), y - y.mean()
+    X = X[:, X.std(0) > 1e-9] / X.std(0)[X.std(0) > 1e-9]
+    r = np.abs(y @ X).max() / len(y) * np.geomspace(1, REAL[name].r_min_ratio, REAL[name].n_r)
+    return Data(X[None], y[None], r[None])
+
+
 def is_binary(y: np.ndarray) -> bool:
     return bool(np.isin(y, (0, 1)).all())
 

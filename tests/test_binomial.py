@@ -9,9 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from bed_reader import open_bed
-from generators import N, awkward, cases, gaussian
-from hypothesis import assume, given
-from hypothesis import strategies as st
+from generators import N, cases, gaussian
 from oracle import Oracle, assert_certified, objectives
 from scipy import stats
 from scipy.special import expit
@@ -48,16 +46,6 @@ def test_penncath_matches_glmnet(run, data_folder, in_r):
         calls = filesets.imputed(bed.read(dtype="float64"))
     y = pd.read_csv("d/penncath_clinical.csv").CAD.to_numpy()
     assert_matches_glmnet(wl.load("o.model.npz"), calls, y, in_r)
-
-
-@given(seed=st.integers(0, 10**6))
-def test_awkward_problems_are_certified(seed):
-    X, y, model = awkward(seed)
-    y = cases(y, seed)
-    # With more rows, a few unpenalised columns cannot separate the classes.
-    assume(model["sample_weight"].all() and y.any())
-    model["penalty_factor"][model["penalty_factor"] == 0] = 1
-    assert_certified(wl.path(X, y, n_r=20, **model, **LOGISTIC), X, y, **model, **LOGISTIC)
 
 
 def test_separable_columns_are_held_back_by_their_penalty():

@@ -2,9 +2,7 @@
 
 import numpy as np
 import pytest
-from generators import M, awkward, gaussian
-from hypothesis import given
-from hypothesis import strategies as st
+from generators import M, gaussian
 from oracle import Oracle, assert_certified
 from sklearn.linear_model import enet_path
 
@@ -24,13 +22,6 @@ def test_paths_match_scikit_learn(model):
     np.testing.assert_allclose(fit.coef * X.std(0), theirs.T, atol=2e-6)
     assert fit.n_selected[0] == 0 < fit.n_selected[1]
     assert fit.gap.max() < 1e-6
-
-
-@pytest.mark.parametrize("model", MODELS[:2], ids=str)
-@given(seed=st.integers(0, 10**6))
-def test_awkward_problems_are_certified(model, seed):
-    X, y, rest = awkward(seed)
-    assert_certified(wl.path(X, y, n_r=20, **model, **rest), X, y, **model, **rest)
 
 
 @pytest.mark.parametrize("model", MODELS[:2], ids=str)

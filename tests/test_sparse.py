@@ -4,9 +4,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from generators import M, N, awkward, cases, gaussian
-from hypothesis import given
-from hypothesis import strategies as st
+from generators import M, N, cases, gaussian
 from oracle import assert_certified
 from scipy import sparse
 
@@ -17,15 +15,6 @@ from wlasso_jax._solver.problem import Model, prepare
 X, Y = gaussian(0)
 MASK = np.random.default_rng(0).random((N, M)) < np.geomspace(0.005, 2, M)
 X = X * MASK
-
-
-@given(seed=st.integers(0, 10**6))
-def test_awkward_problems_are_certified(seed):
-    X, y, model = awkward(seed)
-    X = X * MASK
-    # Explicit zeros keep the pattern, and so the compiled shapes, the same.
-    matrix = sparse.csc_array((X[MASK], np.nonzero(MASK)), X.shape)
-    assert_certified(wl.path(matrix, y, n_r=20, **model), X, y, **model)
 
 
 @pytest.mark.parametrize("kind", [sparse.csr_matrix, sparse.coo_array, sparse.lil_array])

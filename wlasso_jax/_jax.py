@@ -92,12 +92,36 @@ def each_matrix(function: Callable[[Array], T], matrices: Array) -> T:
     return jax.vmap(function)(matrices)
 
 
+def _two_at_least(product: Callable[[Array], Array], few: Array) -> Array:
+    """From JAX 0.12, the CPU multiplies one vector up to ten times as slowly as two."""
+    if few.shape[-2] > 1 or jax.__version_info__ < (0, 12) or not on_cpu():
+        return product(few)
+    twice = lax.optimization_barrier(jnp.concatenate([few, few], -2))
+    return lax.optimization_barrier(product(twice))[..., :1, :]
+
+
+def combine(few: Array, many: Array) -> Array:
+    """Sums of the rows of many (..., k, n), with the multiples few (..., w, k): (..., w, n)."""
+    return _two_at_least(lambda few: matmul(few, many), few)
+
+
 def inner(few: Array, many: Array) -> Array:
-    """Inner products of the rows of few (B, w, n) and many (B, k, n): (B, w, k).
+    """Inner products of the rows of few (..., w, n) and many (..., k, n): (..., w, k).
 
     XLA's CPU kernel repacks its right operand, so the barrier keeps the small one there.
     """
-    return lax.optimization_barrier(einsum("bkn,bwn->bkw", many, few)).swapaxes(1, 2)
+
+    def product(few: Array) -> Array:
+        return lax.optimization_barrier(einsum("...kn,...wn->...kw", many, few)).swapaxes(-1, -2)
+
+    return _two_at_least(product, few)
+
+
+def times_symmetric(x: Array, matrix: Array) -> Array:
+    """x (..., K) times a symmetric matrix, from whichever side is quicker."""
+    if x.ndim == 1 and jax.__version_info__ < (0, 12):
+        return matmul(matrix, x)
+    return combine(jnp.atleast_2d(x), matrix).reshape(x.shape)
 
 
 def nan_to_inf(x: Array) -> Array:

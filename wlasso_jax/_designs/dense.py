@@ -14,7 +14,7 @@ from jax import Array, lax
 
 from wlasso_jax._designs.base import Block, Moments, Span
 from wlasso_jax._designs.digits import Digits
-from wlasso_jax._jax import einsum, inner
+from wlasso_jax._jax import combine, inner
 
 T = TypeVar("T")
 Sums = tuple[Array, ...]
@@ -134,7 +134,7 @@ class Dense(Resident):
         if self.transposed:
             padded = jnp.pad(vectors, ((0, 0), (0, 0), (0, self.trim)))
             return inner(padded, self.data)
-        return einsum("dvn,dnm->dvm", vectors, self.data)[..., :m]
+        return combine(vectors, self.data)[..., :m]
 
     def gather(self, index: Array, axis: int) -> Array:
         along_major = (axis == 2) == self.transposed

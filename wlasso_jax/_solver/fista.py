@@ -11,7 +11,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from wlasso_jax._jax import largest, matmul
+from wlasso_jax._jax import combine, largest
 from wlasso_jax._solver.certificate import bounds, outside
 from wlasso_jax._solver.restricted import Restricted
 
@@ -64,7 +64,7 @@ def _burst(
         size = 1 / s.lipschitz
         point = s.lookahead - size * s.curved_lookahead
         change = soft_threshold(start, point + size * low, point + size * high)
-        curved = matmul(change, gram)
+        curved = combine(change, gram)
 
         # Backtracking measures curvature along the step, so it adapts to the support alone.
         move = change - s.lookahead

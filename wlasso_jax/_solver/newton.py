@@ -46,9 +46,6 @@ class _Local(NamedTuple):
     ridge: Array  # (W, K)
     accuracy: Array  # (W, K)
 
-    def combine(self, u: Array) -> Array:
-        return jax.tree.map(lambda a: a[None], self.columns).combine(u[None])[0]
-
     def lift(self, fitted: Array) -> Array:
         """Weighted rows, as the linear predictor."""
         if self.labels is None:
@@ -61,7 +58,7 @@ class _Local(NamedTuple):
             residual = self.y - eta
         else:
             residual = logistic.error(self.labels, eta) * self.root / self.unit
-        g = jax.tree.map(lambda a: a[None], self.columns).inner(residual[None])[0]
+        g = self.columns.inner(residual)
         return g - self.ridge * u, matmul(residual, self.basis.T)
 
     def bend(self, eta: Array, change: Array) -> Array:
@@ -138,7 +135,7 @@ def _solve(
         move = jnp.where(end == 0, -s.u, (end - start) / hessian.scale) * s.open[:, None]
         own = matmul(s.g_basis, hessian.inverse) * (s.open / stiffness)[:, None]
         shift = own - matmul(move, hessian.coupling)
-        change = local.lift(local.combine(move) + matmul(shift, local.basis))
+        change = local.lift(local.columns.combine(move) + matmul(shift, local.basis))
         expected = stiffness * (matmul(end - start, hessian.gram) * (end - start)).sum(-1)
         expected += (own * s.g_basis).sum(-1)
         # Along a flat direction the model falls by its slope alone.

@@ -19,7 +19,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from wlasso_jax._jax import largest, matmul
+from wlasso_jax._jax import combine, inner, largest, matmul, times_symmetric
 from wlasso_jax._solver.certificate import defect
 from wlasso_jax._solver.restricted import Restricted
 
@@ -61,12 +61,12 @@ class _Queue(NamedTuple):
         return self.length < len(self.weights)
 
     def row(self, matrix: Array, j: Array) -> Array:
-        queued = matmul(self.weights * self.vectors[:, j], self.vectors)
+        queued = combine(self.weights[None] * self.vectors[:, j], self.vectors)[0]
         return matrix[j] - queued + 2 * (self.basic & (jnp.arange(len(matrix)) == j))
 
     def apply(self, matrix: Array, x: Array) -> Array:
-        queued = matmul(self.weights * matmul(self.vectors, x), self.vectors)
-        return matmul(matrix, x) - queued + 2 * self.basic * x
+        queued = combine(self.weights * inner(x[None], self.vectors), self.vectors)[0]
+        return times_symmetric(x, matrix) - queued + 2 * self.basic * x
 
 
 class _Point(NamedTuple):

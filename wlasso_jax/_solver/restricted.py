@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from wlasso_jax._jax import matmul
+from wlasso_jax._jax import times_symmetric
 from wlasso_jax._solver.certificate import defect
 
 
@@ -31,9 +31,7 @@ class Restricted:
 
     def pull(self, u: Array) -> Array:
         """How much lower the gradient is at u (..., K) than at the anchor."""
-        if u.ndim == 1:
-            return matmul(self.gram, u - self.anchor)
-        return matmul(u - self.anchor, self.gram)
+        return times_symmetric(u - self.anchor, self.gram)
 
     def gradient(self, u: Array) -> Array:
         """The inner products of the columns with the residuals of u (W, K)."""

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from wlasso_jax._jax import einsum, inner, matmul, put
+from wlasso_jax._jax import combine, inner, matmul, put
 from wlasso_jax._solver.plan import SLAB_ELEMENTS, round_up
 
 _GRAM_ROWS = 2048
@@ -26,7 +26,7 @@ def _widths(size: int, n: int) -> list[int]:
 
 
 class Slabs(NamedTuple):
-    pieces: tuple[Array, ...]  # Each (B, k, n).
+    pieces: tuple[Array, ...]  # Each (B, k, n), or (k, n) for one problem.
 
     @classmethod
     def zeros(cls, batch: int, size: int, n: int, dtype: Any) -> "Slabs":
@@ -40,7 +40,7 @@ class Slabs(NamedTuple):
         return Slabs((*whole, last, *(jnp.zeros((batch, k, n), last.dtype) for k in more)))
 
     def _placed(self) -> Iterator[tuple[slice, Array]]:
-        edges = accumulate((piece.shape[1] for piece in self.pieces), initial=0)
+        edges = accumulate((piece.shape[-2] for piece in self.pieces), initial=0)
         return zip((slice(*ends) for ends in pairwise(edges)), self.pieces, strict=True)
 
     def put(self, slots: Array, columns: Array) -> "Slabs":
@@ -54,7 +54,7 @@ class Slabs(NamedTuple):
 
     def combine(self, u: Array) -> Array:
         """The sums (B, W, n) with coefficients u (B, W, K)."""
-        return reduce(jnp.add, [einsum("bwk,bkn->bwn", u[..., at], a) for at, a in self._placed()])
+        return reduce(jnp.add, [combine(u[..., at], a) for at, a in self._placed()])
 
     def weighted_gram(self, extra: Array, weight: Array, dtype: Any) -> Array:
         """Of one problem's K columns and then extra (p, n), under weight (n,): (K + p, K + p).
