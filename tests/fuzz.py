@@ -91,6 +91,8 @@ def outcome(kind, seed, folder):
         return "separated"
     if "jit" in kind and (fit.converged | (fit.status == wl.Status.PRECISION)).all():
         return "needs float64"
+    if "vmap" in kind and (fit.converged | (fit.status == wl.Status.MAX_ACTIVE)).all():
+        return "outgrew the traced max_active"
     return f"UNCERTIFIED {fit.status.code.tolist()}"
 
 

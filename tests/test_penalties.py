@@ -47,6 +47,13 @@ def test_a_negative_coefficient_fails_and_is_no_start():
     assert wl.r_max(np.abs(X[:, :1]), -np.abs(X[:, 0]), positive=True) == 0
 
 
+def test_r_max_is_zero_where_only_round_off_pushes():
+    X, y = gaussian(2)
+    nearly_dependent = np.c_[X[:, :2], X[:, 0] - X[:, 1] + 1e-8 * y[::-1]]
+    against = -y[:, None] * np.arange(1, M + 1)
+    assert wl.r_max(against, y, covariates=nearly_dependent, positive=True) == 0
+
+
 def test_l1_ratio_is_a_batch_axis():
     X, y = gaussian(2)
     fits = wl.fit(X, y, 0.3, l1_ratio=[0.2, 1.0])

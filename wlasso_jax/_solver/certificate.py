@@ -9,7 +9,7 @@ In the elastic net a nonzero column's g_j is first reduced by its ridge, so the 
 
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,9 +20,6 @@ from wlasso_jax._jax import einsum, inner, largest, nan_to_inf, take
 from wlasso_jax._solver import logistic
 from wlasso_jax._solver.problem import Problem, fold_columns, thresholds
 from wlasso_jax._solver.scan import Peak, Probe, Scan, no_peak, scan
-
-# The most that a probability moves with its log odds.
-LOGISTIC_SLOPE = 0.25
 
 
 def bounds(g: Array, t: Array, positive: bool) -> tuple[Array, Array]:
@@ -45,6 +42,7 @@ class Residual(NamedTuple):
     nuisance_violation: Array  # (B, W)
     noise: Array  # (B, W), the round-off to expect in an inner product with a unit column
     eta: Array | None  # (B, W, n), the log odds
+    slope: Any  # (B, W), the norm of what the residual moves by if the intercept moves by 1
 
 
 def residual(problem: Problem, u: Array, fitted: Array, loadings: Array) -> Residual:
@@ -63,13 +61,18 @@ def residual(problem: Problem, u: Array, fitted: Array, loadings: Array) -> Resi
     norm = partial(jnp.linalg.norm, axis=-1)
     # An estimate, not a worst case. Its weights were fitted to float32's error against float64 on
     # Gaussian, binary, rare, sorted and offset columns, from 50 to 200,000 rows.
-    terms = norm(u) + 2 * largest(jnp.abs(u)) + norm(y) * (norm(coef) + y.shape[-1] ** -0.5)
-    terms *= 1 if labels is None else LOGISTIC_SLOPE
+    steepest, slope = 1.0, norm(y)
+    if labels is not None:
+        steepest = logistic.STEEPEST
+        slope = norm(logistic.curvature(eta) * problem.root_weight[:, None])
+    terms = steepest * (norm(u) + 2 * largest(jnp.abs(u))) + slope * (
+        norm(coef) + y.shape[-1] ** -0.5
+    )
     terms += norm(vector) * (1 + problem.offset[:, None]) / 2
     noise = terms * (jnp.finfo(u.dtype).eps / 2)
     if labels is None:
-        return Residual(vector, coef, violation, noise, None)
-    return Residual(vector, coef, violation, noise + norm(imbalance), eta)
+        return Residual(vector, coef, violation, noise, None, slope)
+    return Residual(vector, coef, violation, noise + norm(imbalance), eta, slope)
 
 
 class Gathered(NamedTuple):

@@ -9,6 +9,8 @@ from jax.scipy.special import xlogy
 
 from wlasso_jax._jax import einsum, largest, on_cpu
 
+# The most that a probability moves with its log odds.
+STEEPEST = 0.25
 # Where covariates separate some rows, each step gains only a factor of e.
 _MOST_STEPS = 80
 

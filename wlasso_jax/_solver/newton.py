@@ -116,7 +116,9 @@ def _solve(
 
     def visit(u: Array, eta: Array, moving: Array, steps: Array) -> _Iterate:
         g, g_basis = local.slopes(u, eta)
-        aim = jnp.maximum(local.accuracy, eps * (jnp.linalg.norm(u, axis=-1, keepdims=True) + 2))
+        size = jnp.linalg.norm(u, axis=-1, keepdims=True)
+        size *= 1 if local.labels is None else logistic.STEEPEST
+        aim = jnp.maximum(local.accuracy, eps * (size + 2))
         excess = jnp.abs(defect(u, g, t, positive)) / aim
         unsolved = (largest(excess) > 1) | (largest(jnp.abs(g_basis)) > 4 * aim.min(-1))
         return _Iterate(u, eta, g, g_basis, unsolved & moving & (steps < budget), steps)

@@ -8,7 +8,6 @@ from jax import Array, lax
 
 from wlasso_jax._jax import einsum, take
 from wlasso_jax._solver.certificate import (
-    LOGISTIC_SLOPE,
     Gathered,
     certify,
     check_columns,
@@ -40,6 +39,7 @@ class Solution(NamedTuple):
     status: Any
     steps: Any
     peak: Any  # The least r at which no column would enter, given this residual.
+    noise: Any  # The round-off in `peak` for a column of penalty 1.
     loss: Any  # The weighted mean of the squared residuals, or of the deviance.
 
 
@@ -88,11 +88,12 @@ def draft(
 
     # The intercept and the covariates' coefficients are rounded too when they are returned.
     rounding = jnp.where(limits.single, jnp.finfo(jnp.float32).eps, jnp.finfo(u.dtype).eps) / 2
-    fitted = problem.y.any(-1, keepdims=True)
-    noise = found.noise + fitted * rounding * jnp.linalg.norm(found.nuisance_coef[..., 1:], axis=-1)
-    drift = fitted * 4 * rounding * jnp.abs(terms).sum(-1) / unit
+    noise = found.noise + found.slope * rounding * jnp.linalg.norm(
+        found.nuisance_coef[..., 1:], axis=-1
+    )
+    drift = found.slope * 4 * rounding * jnp.abs(terms).sum(-1) / unit
     if problem.labels is not None:  # Here a shift of the intercept moves every product.
-        noise += LOGISTIC_SLOPE * drift / 4
+        noise += drift / 4
 
     probe = Probe(found.vector, noise, r, limits.tol, found.eta)
     g = columns.inner(probe.residual)
@@ -115,5 +116,6 @@ def conclude(problem: Problem, index: Array, answer: Draft, found: Scan) -> Solu
         status=zero,
         steps=zero,
         peak=found.penalised.value * problem.unit[:, None],
+        noise=answer.probe.noise * problem.unit[:, None],
         loss=problem.loss(answer.probe.residual, answer.probe.eta) * problem.unit[:, None] ** 2,
     )

@@ -105,7 +105,8 @@ def largest_r(problem: Problem, null: Solution) -> Array:
     """r_max (B,). It is 0 where round-off alone keeps it positive, and NaN on failure."""
     peak = null.peak[:, 0]
     leverage = largest(jnp.where(problem.penalty > 0, 1 / problem.penalty, 0))
-    floor = _eps(problem) ** (0.55 if problem.has_free else 0.8) * leverage * problem.unit
+    floor = _eps(problem) ** (0.55 if problem.has_free else 0.8) * problem.unit
+    floor = jnp.maximum(floor, 4 * null.noise[:, 0]) * leverage
     solved = problem.valid & (null.status[:, 0] == Status.CONVERGED)
     return jnp.where(solved, jnp.where(peak > floor, peak, 0), jnp.nan)
 
