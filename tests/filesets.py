@@ -1,6 +1,9 @@
 """PLINK files for tests, written by bed-reader."""
 
+from pathlib import Path
+
 import numpy as np
+import pgenlib
 from bed_reader import to_bed
 
 N, M = 61, 150
@@ -28,6 +31,14 @@ def write(prefix, calls, first=0, **properties):
     }
     to_bed(f"{prefix}.bed", np.ascontiguousarray(calls), properties=defaults | properties)
     return str(prefix)
+
+
+def write_pgen(prefix, calls):
+    """Beside the .bed fileset that `write` made."""
+    with pgenlib.PgenWriter(f"{prefix}.pgen".encode(), *calls.shape, nonref_flags=False) as writer:
+        writer.append_biallelic_batch(np.nan_to_num(calls.T, nan=-9).astype(np.int8, order="C"))
+    for new, old in ((".psam", ".fam"), (".pvar", ".bim")):
+        Path(prefix + new).write_text(Path(prefix + old).read_text())
 
 
 def imputed(calls, weight=None):

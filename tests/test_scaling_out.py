@@ -9,7 +9,6 @@ from pathlib import Path
 import filesets
 import numpy as np
 import pandas as pd
-import pgenlib
 import pytest
 from oracle import assert_certified
 
@@ -85,10 +84,7 @@ main(sys.argv[1:])
 def test_a_job_ends_when_a_process_dies_and_then_resumes(together):
     people = [f"p{i}" for i in range(filesets.N)]
     pd.DataFrame({"IID": people, "y": Y}).to_csv("s.csv", index=False)
-    with pgenlib.PgenWriter(b"g.pgen", *CALLS.shape, nonref_flags=False) as writer:
-        writer.append_biallelic_batch(np.nan_to_num(CALLS.T, nan=-9).astype(np.int8, order="C"))
-    Path("g.psam").write_text("\n".join(["#IID", *people, ""]))
-    Path("g.pvar").write_text(Path("g.bim").read_text())
+    filesets.write_pgen("g", CALLS)
 
     def job(second):
         line = f"path --pfile g --pheno s.csv --n-r 90 --out o --coordinator {free_address()}"

@@ -18,6 +18,12 @@ def replacing(*paths: Path) -> Iterator[list[Path]]:
                 os.fsync(file.fileno())
         for draft, path in zip(drafts, paths, strict=True):
             draft.replace(path)
+    except OSError as error:
+        if error.errno is None:
+            raise
+        raise OSError(
+            error.errno, f"Could not write {paths[0]}: {os.strerror(error.errno)}"
+        ) from None
     finally:
         for draft in drafts:
             draft.unlink(missing_ok=True)

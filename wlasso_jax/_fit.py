@@ -23,6 +23,8 @@ from wlasso_jax._solver.solve import largest_r, null_model, solve
 from wlasso_jax._sparse import compact
 from wlasso_jax._status import ConvergenceWarning, Status
 
+_LONGEST_GRID = 1_000_000
+
 
 class FitKeywords(SolverKeywords, total=False):
     init: ArrayLike | Fit | None
@@ -134,7 +136,9 @@ def grid(call: Call, r: Any, n_r: int, r_min_ratio: Any) -> Any:
         r_min_ratio = namespace(n).where(n > check.m, 0.001, 0.01)
     ratio = call.real(check.positive("r_min_ratio", r_min_ratio))
     check.check("r_min_ratio", ratio, lambda a: a <= 1, "r_min_ratio must be at most 1")
-    steps = call.real(np.linspace(0, 1, count("n_r", n_r)))
+    if count("n_r", n_r) > _LONGEST_GRID:
+        raise ValueError(f"n_r is {n_r:,}, but a grid can have at most {_LONGEST_GRID:,} values.")
+    steps = call.real(np.linspace(0, 1, n_r))
     return ratio[..., None] ** steps
 
 

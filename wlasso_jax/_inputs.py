@@ -211,8 +211,8 @@ class Arguments(Checks):
             raise ValueError(f"family is {family!r}, but it must be 'gaussian' or 'binomial'.")
         if family == "binomial":
             self._classes(y, weight, flags[0])
-        loss = has_free, self._l1_ratio(l1_ratio), family, flag("positive", positive)
-        return Model(y, weight, covariates, factor, *flags, *loss)
+        ratio, positive = self._l1_ratio(l1_ratio), flag("positive", positive)
+        return Model(y, weight, covariates, factor, *flags, has_free, ratio, family, positive)
 
     def _l1_ratio(self, value: Any) -> Any:
         ratio = self.positive("l1_ratio", value)

@@ -28,7 +28,19 @@ _ARRAYS = {
     "n_iter": ("i", 0),
 }
 _NAMES = ("names", "covariate_names")
-DAMAGE = (ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile, zlib.error)
+_OTHERS = ("format_version", "n_columns", "is_path", "family", "fill", *_NAMES)
+_VARIANTS = ["variant_column", *(f"variant_{field.name}" for field in dataclasses.fields(Variants))]
+# zipfile raises the last two for a bad offset, and for flags that it does not support.
+DAMAGE = (
+    ValueError,
+    TypeError,
+    KeyError,
+    EOFError,
+    zipfile.BadZipFile,
+    zlib.error,
+    OSError,
+    RuntimeError,
+)
 
 
 def write_fields(fields: dict[str, Any], path: str | os.PathLike[str]) -> None:
@@ -62,6 +74,8 @@ def read_fields(path: str | os.PathLike[str]) -> dict[str, Any]:
 
 
 def _fields(archive: Any) -> dict[str, Any]:
+    if unknown := set(archive) - {*_ARRAYS, *_OTHERS, *_VARIANTS}:
+        raise ValueError(f"it holds {min(unknown)!r}")
     fields = {key: archive[key] for key in _ARRAYS}
     for key, (kind, core) in _ARRAYS.items():
         array = fields[key]
@@ -77,8 +91,7 @@ def _fields(archive: Any) -> dict[str, Any]:
                 raise ValueError(f"{key} has the wrong length")
     fields["fill"] = archive.get("fill")
     if "variant_column" in archive:
-        used = archive["variant_column"]
-        columns = [archive[f"variant_{field.name}"] for field in dataclasses.fields(Variants)]
+        used, *columns = (archive[key] for key in _VARIANTS)
         fields["trained"] = Trained(
             Variants(*(c if c.dtype.kind == "i" else c.astype(object) for c in columns)), used
         )
@@ -89,7 +102,7 @@ def _fields(archive: Any) -> dict[str, Any]:
             or np.shape(fields["fill"]) != indices.shape
         ):
             raise ValueError("the variants do not match the coefficients")
-    fields["family"] = str(archive.get("family", "gaussian"))
+    fields["family"] = str(archive["family"])
     if fields["family"] not in FAMILIES:
         raise ValueError("the family is unknown")
     return fields | {"n_columns": m, "is_path": bool(archive["is_path"])}

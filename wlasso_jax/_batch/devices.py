@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -24,6 +25,9 @@ from wlasso_jax._mesh import exchange, mesh_of, to_host, with_automatic_axes
 from wlasso_jax._progress import Report
 from wlasso_jax._solver.plan import Plan
 from wlasso_jax._sparse import stack
+
+# The least that its result and its bookkeeping take.
+_BYTES_FOR_EACH_FIT = 200
 
 
 def _arithmetic(device: Any) -> np.ndarray:
@@ -163,6 +167,9 @@ def run_ordinary(
             task, X, m, layout(X, operands), operands, dtype, plan, device, memory
         ).run(report)
 
+    fits = math.prod(layout(X, operands).shape)
+    if fits * _BYTES_FOR_EACH_FIT > 4 * memory_budget(device):
+        raise MemoryError(f"The batch axes broadcast to {fits:,} fits, too many for the memory.")
     if mesh.size == 1:
         return run(X, operands, device, report)
     axis = replicate_axis(

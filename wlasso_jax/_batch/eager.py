@@ -27,6 +27,8 @@ from wlasso_jax._status import Status
 
 # From this many small designs on, compiling the whole solve repays its longer compilation.
 _MANY_DESIGNS = 32
+# A Lasso selects at most min(n, M) columns, and this many are sure to fit. A ridge has no limit.
+_SAFE_SIZE = 2048
 
 Start = tuple[int, int]
 
@@ -91,8 +93,11 @@ class EagerCall:
             plan = plan.for_genotypes()
         elif dtype == np.float64:
             plan = plan.for_dense(shape[-2], shape[-1], layout.counts)
+        self.traced_plan = replace(plan, traced=True)
         if memory is not None:
             plan = _within(plan, shape, layout, memory, dtype)
+        elif operands.model.l1_ratio is not None or min(shape[-2:]) > _SAFE_SIZE:
+            plan = _within(plan, shape, layout, 3 * memory_budget(device), dtype)
         self.task, self.X, self.plan, self.device, self.m = task, X, plan, device, m
         # Small kernels leave cores idle, so chunks run side by side. Copying a stack adds a thread.
         self.threads = plan.threads + (X.ndim > 2) if plan.threads > 1 and memory is None else 1
@@ -192,8 +197,8 @@ class EagerCall:
             lambda a: a.reshape(count, -1, 1, *a.shape[1:]), (mine.model, mine.per_problem)
         )
         per_value = jax.tree.map(lambda a: a.reshape(count, -1, *a.shape[1:]), mine.per_value)
-        operands, plan = Operands(model, per_problem, per_value), replace(self.plan, traced=True)
-        result = whole_batch(design, operands, self.task, plan, self.budget)
+        operands = Operands(model, per_problem, per_value)
+        result = whole_batch(design, operands, self.task, self.traced_plan, self.budget)
         return self.task.accept(
             jax.tree.map(
                 lambda a: np.asarray(a).reshape(a.shape[0] * a.shape[1], *a.shape[2:]), result

@@ -1,5 +1,6 @@
 """The command keeps what it compiles, so that only its first run at a size waits for that."""
 
+import contextlib
 import os
 import platform
 import warnings
@@ -24,23 +25,25 @@ def _trim(folder: Path) -> None:
             Path(file).unlink()
 
 
-def keep_compiled_code() -> None:
-    """Use the user's cache folder, unless JAX has been given one or this one cannot be used."""
-    if jax.config.values["jax_compilation_cache_dir"] is not None:
-        return
+def private_folder() -> Path | None:
+    """This machine's folder in the user's cache, or None if it cannot be used safely."""
     from platformdirs import user_cache_path
 
     # Code that is compiled for one processor may not run on another that shares the home folder.
     folder = user_cache_path("wlasso-jax") / platform.node()
-    try:
+    with contextlib.suppress(OSError):
         folder.parent.mkdir(0o700, parents=True, exist_ok=True)
         folder.mkdir(0o700, exist_ok=True)
-        if not (_is_private(folder) and _is_private(folder.parent)):
-            return
-        _trim(folder)
-    except OSError:
-        return
-    # An entry that another run is still writing, or that did not fit on the disk, is compiled.
-    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
-    jax.config.update("jax_compilation_cache_dir", str(folder))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        if _is_private(folder) and _is_private(folder.parent):
+            _trim(folder)
+            return folder
+    return None
+
+
+def keep_compiled_code() -> None:
+    """A folder that JAX has already been given is left as it is."""
+    if jax.config.values["jax_compilation_cache_dir"] is None and (folder := private_folder()):
+        # An entry that another run is still writing, or that found no room, is compiled again.
+        warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

@@ -62,7 +62,7 @@ def _refuse_dosages(reader: Any, numbers: np.ndarray, variants: Variants, path: 
 def _sound(prefix: str) -> Iterator[None]:
     try:
         yield
-    except RuntimeError as error:
+    except (RuntimeError, UnicodeDecodeError) as error:
         raise ValueError(f"{prefix} is not a sound PLINK 2 fileset: {str(error).strip()}") from None
 
 
