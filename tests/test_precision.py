@@ -38,7 +38,7 @@ def test_finishes_in_float64_where_round_off_demands():
     assert fit.coef.dtype == np.float64
     assert_certified(fit, X, y, tol=1e-9)
     on_device = wl.fit(jnp.asarray(X), y, 0.1, tol=1e-9)
-    np.testing.assert_array_equal(on_device.coef, fit.coef)
+    np.testing.assert_allclose(on_device.coef, fit.coef, rtol=1e-11)
 
 
 def test_returns_float32_if_only_the_work_needed_float64():
@@ -52,6 +52,13 @@ def test_float64_response_is_not_rounded_to_a_constant():
     fit = wl.fit(X, shifted, 0.1)
     assert fit.n_selected > 0
     assert_certified(fit, X, shifted, tol=1e-3)
+
+
+def test_a_row_of_weight_zero_does_not_hide_that_rounding():
+    weight = np.arange(N) > 0
+    shifted = (y.astype(float) + 1e7) * weight
+    fit = wl.fit(X, shifted, 0.3, sample_weight=weight)
+    assert_certified(fit, X, shifted, tol=1e-3, sample_weight=weight)
 
 
 @pytest.mark.parametrize("scale", [1e-25, 1e25])

@@ -82,7 +82,7 @@ def test_stability_counts_the_first_columns_of_each_half():
     stable = wl.stability_selection(X, y, pairs=2, size=3, threshold=0.7, seed=4)
     rng, expected = np.random.default_rng(4), np.zeros(M)
     for _ in range(2):
-        for half in np.split(rng.random(N).argsort(), 2):
+        for half in rng.random(N).argsort().reshape(-1, 2).T:
             path = wl.path(X, y, sample_weight=np.isin(range(N), half), n_r=96, r_min_ratio=1e-3)
             expected += path[np.argmax(path.n_selected > 3) - 1].support / 4
     np.testing.assert_array_equal(stable.frequency, expected)

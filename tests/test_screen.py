@@ -114,7 +114,7 @@ def test_traits_together_equal_separate_fits(study):
         "path --bfile g --pheno s.txt --pheno-name a-b --covar-name PC1-PC2,site --n-r 15 --out o"
     )
     assert "1 people missing a covariate" in output
-    covariates = pd.get_dummies(SHEET[["PC1", "PC2", "site"]], dtype=float)
+    covariates = pd.get_dummies(SHEET[["PC1", "PC2", "site"]], prefix_sep="=", dtype=float)
     assert_trait_solved("o.a", "a", covariates)
     fit = assert_trait_solved("o.b", "b", covariates)
 

@@ -10,7 +10,8 @@ from scipy import sparse
 
 import wlasso_jax as wl
 from wlasso_jax._designs.sparse import SparseMatrix
-from wlasso_jax._solver.problem import Model, prepare
+from wlasso_jax._solver.problem import Model
+from wlasso_jax._solver.restate import prepare
 
 X, Y = gaussian(0)
 MASK = np.random.default_rng(0).random((N, M)) < np.geomspace(0.005, 2, M)

@@ -124,6 +124,11 @@ def times_symmetric(x: Array, matrix: Array) -> Array:
     return combine(jnp.atleast_2d(x), matrix).reshape(x.shape)
 
 
+def reciprocal(x: Array) -> Array:
+    """1 / x, or 0 where x is not positive."""
+    return jnp.where(x > 0, 1 / x, 0)
+
+
 def nan_to_inf(x: Array) -> Array:
     """Make a NaN win every maximum. Before JAX 0.12, long reductions on the CPU drop it."""
     return jnp.where(jnp.isnan(x), jnp.inf, x)

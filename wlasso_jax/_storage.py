@@ -55,7 +55,8 @@ def write_fields(fields: dict[str, Any], path: str | os.PathLike[str]) -> None:
         for key, column in vars(trained.at(used)).items():
             arrays[f"variant_{key}"] = column if key == "pos" else column.astype(str)
     with replacing(Path(path)) as (draft,), draft.open("wb") as file:
-        np.savez_compressed(file, allow_pickle=False, format_version=FORMAT_VERSION, **arrays)
+        # The version goes last, since damage to a zip's directory can hide its later entries.
+        np.savez_compressed(file, allow_pickle=False, **arrays, format_version=FORMAT_VERSION)
 
 
 def read_fields(path: str | os.PathLike[str]) -> dict[str, Any]:

@@ -21,7 +21,8 @@ import wlasso_jax as wl
 from benchmarks.gpu import data, plain
 from benchmarks.workloads import WORKLOADS, Data, Workload
 from wlasso_jax._designs import Dense
-from wlasso_jax._solver.problem import Model, prepare
+from wlasso_jax._solver.problem import Model
+from wlasso_jax._solver.restate import prepare
 from wlasso_jax._solver.scan import Probe, scan
 
 LARGE = {

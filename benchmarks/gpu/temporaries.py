@@ -24,7 +24,8 @@ from wlasso_jax._designs.digits import Digits
 from wlasso_jax._designs.genotypes import Packed
 from wlasso_jax._solver import screening
 from wlasso_jax._solver.plan import Plan
-from wlasso_jax._solver.problem import Model, prepare, raw_columns
+from wlasso_jax._solver.problem import Model, raw_columns
+from wlasso_jax._solver.restate import prepare
 from wlasso_jax._solver.scan import Probe, scan
 
 LIMIT = 2e9

@@ -21,7 +21,7 @@ from wlasso_jax._jax import ordinary
 from wlasso_jax._mesh import replicate, to_host
 from wlasso_jax._progress import Report
 from wlasso_jax._solver.plan import Plan
-from wlasso_jax._solver.problem import prepare
+from wlasso_jax._solver.restate import prepare
 from wlasso_jax._sparse import stack
 from wlasso_jax._status import Status
 
@@ -47,8 +47,11 @@ def _survives_float32(operands: Operands) -> bool:
             return False
     for values, rows in ((model.y, -1), (model.covariates, -2)):
         if values is not None and values.itemsize > 4:
-            spread = np.ptp(values, axis=rows)
-            error = np.abs(values - values.astype(np.float32)).max(rows)
+            if model.sample_weight is not None:  # Rows of weight 0 may hold anything.
+                used = np.expand_dims(model.sample_weight > 0, tuple(range(rows + 1, 0)))
+                values = np.where(used, values, np.nan)
+            spread = np.fmax.reduce(values, rows) - np.fmin.reduce(values, rows)
+            error = np.fmax.reduce(np.abs(values - values.astype(np.float32)), rows)
             if ((spread > 0) & (error > 1e-6 * spread)).any():
                 return False
     return True

@@ -20,7 +20,7 @@ from wlasso_jax._designs.sharded import Sharded
 from wlasso_jax._jax import standard_promotion
 from wlasso_jax._mesh import on_each_share, traced_mesh
 from wlasso_jax._solver.plan import Plan
-from wlasso_jax._solver.problem import prepare
+from wlasso_jax._solver.restate import prepare
 
 
 def _layout(X: Design, operands: Operands) -> Layout:

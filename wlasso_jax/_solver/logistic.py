@@ -7,7 +7,7 @@ from jax import Array, lax, nn
 from jax.custom_batching import sequential_vmap
 from jax.scipy.special import xlogy
 
-from wlasso_jax._jax import einsum, largest, on_cpu
+from wlasso_jax._jax import einsum, largest, on_cpu, reciprocal
 
 # The most that a probability moves with its log odds.
 STEEPEST = 0.25
@@ -66,7 +66,7 @@ def profile(labels: Array, root: Array, basis: Array, offset: Array) -> tuple[Ar
     offset is (..., W, n), labels and the root weights are (..., n), and basis is (..., p, n).
     """
     labels, root, eps = labels[..., None, :], root[..., None, :], float(jnp.finfo(root.dtype).eps)
-    lifted = basis * jnp.where(root > 0, 1 / root, 0)
+    lifted = basis * reciprocal(root)
     norm = partial(jnp.linalg.norm, axis=-1)
 
     def slope(eta: Array) -> tuple[Array, Array]:

@@ -5,6 +5,7 @@ Hessian, taken at the middle one that is still open, and each scales it by the c
 along its last step. Gradients are exact, so a stale Hessian costs steps but no accuracy.
 """
 
+from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
@@ -32,7 +33,9 @@ _MOST_HESSIANS = 40
 _ROUGH_HESSIANS, _LARGE = 4, 2**20
 
 
-class _Local(NamedTuple):
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class _Local:
     """One problem on its working set. The rows' fields are those of `Problem`."""
 
     columns: Slabs
@@ -45,6 +48,8 @@ class _Local(NamedTuple):
     threshold: Array  # (W, K)
     ridge: Array  # (W, K)
     accuracy: Array  # (W, K)
+    budget: Array  # (W,)
+    positive: bool = field(metadata={"static": True})
 
     def lift(self, fitted: Array) -> Array:
         """Weighted rows, as the linear predictor."""
@@ -108,66 +113,78 @@ class _Iterate(NamedTuple):
     steps: Array  # (W,)
 
 
-def _solve(
-    local: _Local, u: Array, eta: Array, budget: Array, positive: bool, on_cpu: bool
+def _visit(local: _Local, u: Array, eta: Array, moving: Array, steps: Array) -> _Iterate:
+    """A lane stays open while it is unsolved, `moving` and within its budget."""
+    g, g_basis = local.slopes(u, eta)
+    size = jnp.linalg.norm(u, axis=-1, keepdims=True)
+    size *= 1 if local.labels is None else logistic.STEEPEST
+    aim = jnp.maximum(local.accuracy, jnp.finfo(u.dtype).eps * (size + 2))
+    excess = jnp.abs(defect(u, g, local.threshold, local.positive)) / aim
+    unsolved = (largest(excess) > 1) | (largest(jnp.abs(g_basis)) > 4 * aim.min(-1))
+    return _Iterate(u, eta, g, g_basis, unsolved & moving & (steps < local.budget), steps)
+
+
+def _model(local: _Local, hessian: _Hessian, s: _Iterate, stiffness: Array) -> Restricted:
+    """The Lasso in u times the Hessian's scale, with each lane's Hessian times its stiffness."""
+    gain = 1 / (stiffness[:, None] * hessian.scale)
+    start, t = s.u * hessian.scale, local.threshold * gain
+    g = (s.g - matmul(s.g_basis, hessian.coupling.T)) * gain
+    off, enough = jnp.abs(defect(start, g, t, local.positive)), local.accuracy * gain / 2
+    aim = jnp.maximum(enough, _GAIN * largest(jnp.where(off > enough, off, 0))[:, None])
+    anchored = g + matmul(start - start[0], hessian.gram)
+    return Restricted(hessian.gram, start[0], anchored, t, aim, local.positive)
+
+
+def _line_search(
+    local: _Local, s: _Iterate, move: Array, change: Array, allowance: Array
 ) -> tuple[Array, Array]:
-    (window, size), n, eps = u.shape, eta.shape[1], jnp.finfo(u.dtype).eps
-    t = local.threshold
+    """Each lane's share of a step, and how far the objective then lies above its tangent."""
 
-    def visit(u: Array, eta: Array, moving: Array, steps: Array) -> _Iterate:
-        g, g_basis = local.slopes(u, eta)
-        size = jnp.linalg.norm(u, axis=-1, keepdims=True)
-        size *= 1 if local.labels is None else logistic.STEEPEST
-        aim = jnp.maximum(local.accuracy, eps * (size + 2))
-        excess = jnp.abs(defect(u, g, t, positive)) / aim
-        unsolved = (largest(excess) > 1) | (largest(jnp.abs(g_basis)) > 4 * aim.min(-1))
-        return _Iterate(u, eta, g, g_basis, unsolved & moving & (steps < budget), steps)
+    def bend(length: Array) -> Array:
+        ridge = (local.ridge * move**2).sum(-1) * length**2
+        return local.bend(s.eta, length[:, None] * change) + ridge
 
-    def step(hessian: _Hessian, state: tuple) -> tuple:
-        s, stiffness, tableau, count = state
-        gain = 1 / (stiffness[:, None] * hessian.scale)
-        start, g = s.u * hessian.scale, (s.g - matmul(s.g_basis, hessian.coupling.T)) * gain
-        off, enough = jnp.abs(defect(start, g, t * gain, positive)), local.accuracy * gain / 2
-        anchored = g + matmul(start - start[0], hessian.gram)
-        aim = jnp.maximum(enough, _GAIN * largest(jnp.where(off > enough, off, 0))[:, None])
-        model = Restricted(hessian.gram, start[0], anchored, t * gain, aim, positive)
-        allowed = jnp.where(s.open, budget - s.steps, 0)
-        end, tableau, taken = solve_window(model, tableau, start, allowed, on_cpu)
+    def too_long(length: Array, bent: Array) -> Array:
+        return s.open & ~(bent <= allowance * length) & (length > 0)
 
-        move = jnp.where(end == 0, -s.u, (end - start) / hessian.scale) * s.open[:, None]
-        own = matmul(s.g_basis, hessian.inverse) * (s.open / stiffness)[:, None]
-        shift = own - matmul(move, hessian.coupling)
-        change = local.lift(local.columns.combine(move) + matmul(shift, local.basis))
-        expected = stiffness * (matmul(end - start, hessian.gram) * (end - start)).sum(-1)
-        expected += (own * s.g_basis).sum(-1)
-        # Along a flat direction the model falls by its slope alone.
-        fall = (s.g * move).sum(-1) + (s.g_basis * shift).sum(-1)
-        fall -= jnp.where(move == 0, 0, t * (jnp.abs(s.u + move) - jnp.abs(s.u))).sum(-1)
-        allowance = _MOST_BEND * jnp.maximum(expected, fall)
+    def halve(search: tuple[Array, Array]) -> tuple[Array, Array]:
+        length = jnp.where(too_long(*search), search[0] / 2, search[0])
+        length = jnp.where(length < 0.5**_MOST_HALVINGS, 0, length)
+        return length, bend(length)
 
-        def bend(length: Array) -> Array:
-            ridge = (local.ridge * move**2).sum(-1) * length**2
-            return local.bend(s.eta, length[:, None] * change) + ridge
+    whole = jnp.ones_like(allowance)
+    return lax.while_loop(lambda search: too_long(*search).any(), halve, (whole, bend(whole)))
 
-        def too_long(search: tuple[Array, Array]) -> Array:
-            return s.open & ~(search[1] <= allowance * search[0]) & (search[0] > 0)
 
-        def halve(search: tuple[Array, Array]) -> tuple[Array, Array]:
-            length = jnp.where(too_long(search), search[0] / 2, search[0])
-            length = jnp.where(length < 0.5**_MOST_HALVINGS, 0, length)
-            return length, bend(length)
+def _step(local: _Local, hessian: _Hessian, on_cpu: bool, state: tuple) -> tuple:
+    s, stiffness, tableau, count = state
+    start, allowed = s.u * hessian.scale, jnp.where(s.open, local.budget - s.steps, 0)
+    model = _model(local, hessian, s, stiffness)
+    end, tableau, taken = solve_window(model, tableau, start, allowed, on_cpu)
 
-        whole = jnp.ones_like(stiffness)
-        length, bent = lax.while_loop(lambda a: too_long(a).any(), halve, (whole, bend(whole)))
-        met = jnp.where(s.open & (length * expected > 0), bent / (length**2 * expected), 1)
-        moved = (length > 0)[:, None]
-        u = jnp.where(moved, s.u + length[:, None] * move, s.u)
-        eta = jnp.where(moved, s.eta + length[:, None] * change, s.eta)
-        s = visit(
-            u, eta, s.open & (eta != s.eta).any(-1) | (u != s.u).any(-1), s.steps + taken + s.open
-        )
-        return s, stiffness * jnp.clip(met, 0.25, 4), tableau, count + 1
+    move = jnp.where(end == 0, -s.u, (end - start) / hessian.scale) * s.open[:, None]
+    own = matmul(s.g_basis, hessian.inverse) * (s.open / stiffness)[:, None]
+    shift = own - matmul(move, hessian.coupling)
+    change = local.lift(local.columns.combine(move) + matmul(shift, local.basis))
+    expected = stiffness * (matmul(end - start, hessian.gram) * (end - start)).sum(-1)
+    expected += (own * s.g_basis).sum(-1)
+    # Along a flat direction the model falls by its slope alone.
+    fall = (s.g * move).sum(-1) + (s.g_basis * shift).sum(-1)
+    fall -= jnp.where(move == 0, 0, local.threshold * (jnp.abs(s.u + move) - jnp.abs(s.u))).sum(-1)
+    length, bent = _line_search(local, s, move, change, _MOST_BEND * jnp.maximum(expected, fall))
 
+    met = jnp.where(s.open & (length * expected > 0), bent / (length**2 * expected), 1)
+    u, eta = (
+        jnp.where(length[:, None] > 0, old + length[:, None] * by, old)
+        for old, by in ((s.u, move), (s.eta, change))
+    )
+    moving = s.open & ((eta != s.eta).any(-1) | (u != s.u).any(-1))
+    s = _visit(local, u, eta, moving, s.steps + taken + s.open)
+    return s, stiffness * jnp.clip(met, 0.25, 4), tableau, count + 1
+
+
+def _solve(local: _Local, u: Array, eta: Array, on_cpu: bool) -> tuple[Array, Array]:
+    (window, size), n = u.shape, eta.shape[1]
     # A Hessian is kept for about twice as many steps as it costs.
     reuse = min(max(2 * size * n // (window * (4 * n + 30 * size)), 3), 12)
 
@@ -178,11 +195,13 @@ def _solve(
         tableau = Tableau(hessian.gram, jnp.zeros(size, bool))
         start = s, jnp.ones(window, u.dtype), tableau, jnp.int32(0)
         s = lax.while_loop(
-            lambda a: a[0].open.any() & (a[3] < reuse), partial(step, hessian), start
+            lambda a: a[0].open.any() & (a[3] < reuse),
+            partial(_step, local, hessian, on_cpu),
+            start,
         )[0]
         return s, number + 1
 
-    first = visit(u, eta, budget > 0, jnp.zeros_like(budget)), jnp.int32(0)
+    first = _visit(local, u, eta, local.budget > 0, jnp.zeros_like(local.budget)), jnp.int32(0)
     last, _ = lax.while_loop(
         lambda a: a[0].open.any() & (a[1] < _MOST_HESSIANS), with_new_hessian, first
     )
@@ -204,6 +223,6 @@ def solve_curved(
     ridge = 0 * u if problem.ridge is None else problem.ridges(working.indices, r)
     eta = problem.predictor(working.columns.combine(u))[1]
     rows = problem.nuisance.basis, problem.labels, problem.y, problem.root_weight, problem.unit
-    local = _Local(working.columns, working.gram, *rows, threshold, ridge, accuracy)
-    solve = partial(_solve, positive=problem.positive, on_cpu=on_cpu)
-    return over_problems(solve, on_cpu, local, u, eta, budget)
+    lanes = threshold, ridge, accuracy, budget
+    local = _Local(working.columns, working.gram, *rows, *lanes, problem.positive)
+    return over_problems(partial(_solve, on_cpu=on_cpu), on_cpu, local, u, eta)

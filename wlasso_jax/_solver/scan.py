@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from wlasso_jax._designs import Block, Design, Span, compiled
-from wlasso_jax._jax import inner, nan_to_inf, put, take
+from wlasso_jax._jax import inner, nan_to_inf, put, reciprocal, take
 from wlasso_jax._solver.problem import Problem, fold_columns
 
 
@@ -56,7 +56,7 @@ def _absorb(
 ) -> tuple[Scan, Array]:
     """Take in the products g (B, W, k). Also returns the scores of these columns."""
     size = problem.push(g)
-    leverage = jnp.where(penalty > 0, 1 / penalty, 0)
+    leverage = reciprocal(penalty)
     reach = nan_to_inf((size + probe.noise[..., None]) * leverage[:, None])
     # An unrolled maximum over the window is one fused loop; a reduction there is far slower.
     window = range(g.shape[1])

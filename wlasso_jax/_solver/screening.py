@@ -15,7 +15,7 @@ from jax import Array, lax
 
 from wlasso_jax._designs import Block, Design, Span
 from wlasso_jax._designs.digits import Digits, mixed, sketch
-from wlasso_jax._jax import largest, put, side_by_side
+from wlasso_jax._jax import largest, put, reciprocal, side_by_side
 from wlasso_jax._mesh import to_host
 from wlasso_jax._solver.plan import Plan
 from wlasso_jax._solver.problem import Problem
@@ -61,10 +61,6 @@ class _Window(NamedTuple):
     norm: Array  # A bound on the rough residual's norm.
 
 
-def _leverage(penalty: Array) -> Array:
-    return jnp.where(penalty > 0, 1 / penalty, 0)
-
-
 def _judge(g: Array, moved: Array, leverage: Array, window: _Window) -> _Estimate:
     """For one problem, whose estimates of |g| are g (W, m)."""
 
@@ -105,14 +101,14 @@ def _estimate_block(
         return _judge(problem.push(mixed(mix, totals, products, mean) * inverse_scale), *rest)
 
     # One problem at a time stays in cache.
-    each = mix, problem.mean, problem.inverse_scale, moved, _leverage(problem.penalty), window
+    each = mix, problem.mean, problem.inverse_scale, moved, reciprocal(problem.penalty), window
     return jax.tree.map(span.paste, found, lax.map(one, each))
 
 
 @jax.jit
 def _sketch(problem: Problem, probe: Probe, row: Any, allowed: Array) -> tuple[Any, ...]:
     root, residual = problem.root_weight[row], probe.residual[row]
-    metric = jnp.where(root > 0, 1 / root, 0)
+    metric = reciprocal(root)
     digits, mix, count, lost = sketch(residual * root, metric, allowed, len(residual) + 3)
     norm = jnp.linalg.norm(residual, axis=-1) + lost
     return digits, mix, count, jnp.stack([1 / probe.r[row], probe.noise[row] + lost, norm])

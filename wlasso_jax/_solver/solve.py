@@ -12,7 +12,7 @@ from jax import Array
 from jax.scipy.special import entr
 
 from wlasso_jax._designs import Design, compiled
-from wlasso_jax._jax import largest
+from wlasso_jax._jax import largest, reciprocal
 from wlasso_jax._solver import working_set
 from wlasso_jax._solver.certificate import to_standard
 from wlasso_jax._solver.drivers import Watcher, drive, precision_only
@@ -104,7 +104,7 @@ def _with_free_columns(
 def largest_r(problem: Problem, null: Solution) -> Array:
     """r_max (B,). It is 0 where round-off alone keeps it positive, and NaN on failure."""
     peak = null.peak[:, 0]
-    leverage = largest(jnp.where(problem.penalty > 0, 1 / problem.penalty, 0))
+    leverage = largest(reciprocal(problem.penalty))
     floor = _eps(problem) ** (0.55 if problem.has_free else 0.8) * problem.unit
     floor = jnp.maximum(floor, 4 * null.noise[:, 0]) * leverage
     solved = problem.valid & (null.status[:, 0] == Status.CONVERGED)

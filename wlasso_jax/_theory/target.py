@@ -163,7 +163,7 @@ class _Search:
                 subset, most, exact = pool.places(live[best]), size, True
             else:
                 fewest += 1
-        index, coef = pool.index[list(subset)], np.zeros(survey.m)
+        index, coef = pool.index[list(subset)], np.zeros(chunk.m)
         scales = np.asarray(survey.problem.inverse_scale)[0, index]
         coef[index] = pool.refit(subset).coef * survey.unit * scales
         error = np.sum(pool.residual(subset, pool.y) ** 2) * survey.unit**2
