@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 from wlasso_jax._batch.task import Chunk
 from wlasso_jax._call import Call, CheckKeywords
 from wlasso_jax._inputs import Checks, number
+from wlasso_jax._mesh import to_host
 from wlasso_jax._selection.subsets import Pool, Subset
 from wlasso_jax._selection.survey import Survey
 
@@ -164,7 +165,7 @@ class _Search:
             else:
                 fewest += 1
         index, coef = pool.index[list(subset)], np.zeros(chunk.m)
-        scales = np.asarray(survey.problem.inverse_scale)[0, index]
+        scales = to_host(survey.problem.inverse_scale)[0, index]
         coef[index] = pool.refit(subset).coef * survey.unit * scales
         error = np.sum(pool.residual(subset, pool.y) ** 2) * survey.unit**2
         return tuple(
