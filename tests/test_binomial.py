@@ -13,7 +13,6 @@ from generators import N, cases, gaussian
 from oracle import Oracle, assert_certified, objectives
 from scipy import stats
 from scipy.special import expit
-from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss, roc_auc_score
 
 import wlasso_jax as wl
@@ -151,8 +150,8 @@ def test_select_with_few_cases_and_rare_variants():
     assert found.converged.all()
     assert found.support[:20].any(1).sum() <= 1
     assert list(found[20].selected) == sorted(planted)
-    refit = LogisticRegression(C=np.inf, tol=1e-10).fit(calls[:, planted], y[20])
-    np.testing.assert_allclose(found.coef[20, planted], refit.coef_[0], rtol=1e-4)
+    unpenalised = Oracle(calls[:, planted], y[20], penalty_factor=[0, 0], **LOGISTIC)
+    assert unpenalised.violation(found.coef[20, planted], 1, found.intercept[20], []) < 1e-6
 
 
 def test_the_command_on_a_table(run):

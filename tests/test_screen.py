@@ -125,6 +125,18 @@ def test_traits_together_equal_separate_fits(study):
     assert np.isnan(predicted[:, 0]).all()
 
 
+def test_a_binary_and_a_real_trait_in_one_run(study):
+    SHEET.assign(b=1 + (SHEET.a > 0)).to_csv("two.csv", index=False)
+    line = "path --bfile g --pheno two.csv --pheno-name a,b --n-r 40 --out o"
+    assert study(line).count("logistic") == 1
+    assert_trait_solved("o.a", "a")
+    fit = wl.load("o.b.model.npz")
+    assert_certified(fit, imputed(CALLS), SHEET.a > 0, family="binomial")
+    study("predict o.b --bfile g --out p")
+    predicted = pd.read_csv("p.pred.tsv", sep="\t").PREDICTION
+    np.testing.assert_allclose(predicted, fit.predict(imputed(CALLS)).ravel())
+
+
 def test_max_selected_ends_a_path_on_purpose(study):
     assert "--max-selected was reached" in study(f"{PATH} --max-selected 10")
     assert 5 < assert_trait_solved("o", "a").n_selected.max() <= 10
