@@ -135,6 +135,17 @@ def traced_replicates(_):
     assert_certified(compiled(*shards), X, y, tol=1e-3)
 
 
+def explicit_replicates(_):
+    X, y = (np.array(a, np.float32) for a in zip(*map(gaussian, range(8)), strict=True))
+    shards, spec = [placed(a, AxisType.Explicit, "d") for a in (X, y)], PartitionSpec("d")
+    specs = {"mesh": shards[0].sharding.mesh, "in_specs": spec, "out_specs": spec}
+    solve = jax.shard_map(lambda X, y: wl.fit(X, y, 0.5), **specs, check_vma=False)
+    assert_certified(jax.jit(solve)(*shards), X, y, tol=1e-3)
+    compiled = jax.jit(jax.vmap(lambda X, y: wl.fit(X, y, 0.5))).lower(*shards).compile()
+    assert traffic(compiled) < X[0].size
+    assert_certified(compiled(*shards), X, y, tol=1e-3)
+
+
 def disagreement(_):
     X, y = gaussian(0)
     with pytest.raises(ValueError, match="different data"):

@@ -54,7 +54,7 @@ def free_address():
     [
         "dense,witness_and_select,already_sharded",
         "uneven_columns,genotypes",
-        "traced_columns,traced_replicates,gradients",
+        "traced_columns,traced_replicates,explicit_replicates,gradients",
     ],
 )
 def test_four_devices(together, checks):

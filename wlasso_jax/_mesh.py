@@ -77,6 +77,15 @@ def traced_mesh(tree: Any) -> Any:
     return next((mesh for mesh in meshes if mesh.size > 1 and not mesh.manual_axes), None)
 
 
+def taken_by_vmap(mesh: Any) -> bool:
+    """Whether a `vmap` maps over one of its explicit axes, which `shard_map` may then not name."""
+    try:
+        jax.eval_shape(on_each_share(_same, mesh, (0,), 0), np.zeros(mesh.size, bool))
+    except ValueError:
+        return True
+    return False
+
+
 def automatic(function: Callable[..., T], *arguments: Any) -> T:
     """Call a function that gathers and contracts, which explicit mesh axes would refuse."""
     mesh = traced_mesh(arguments)

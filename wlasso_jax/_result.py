@@ -79,13 +79,13 @@ class Fit:
     def coef(self) -> Any:
         """Dense coefficients on the scale of X, (..., M). NaN where a problem failed."""
         with self._precision():
-            return densify(self.indices, self.values, self.n_columns)
+            return self._dense(self.values)
 
     @property
     def support(self) -> Any:
         """A mask of the selected columns, (..., M). Empty where a problem failed."""
         with self._precision():
-            return densify(self.indices, abs(self.values) > 0, self.n_columns)
+            return self._dense(abs(self.values) > 0)
 
     @property
     def n_selected(self) -> Any:
@@ -147,6 +147,9 @@ class Fit:
         last = explicit[-1] if explicit and reaches_end else slice(None)
         still_path = isinstance(last, slice) or np.ndim(last) > 0
         return replace(part, is_path=self.is_path and still_path)
+
+    def _dense(self, values: Any) -> Any:
+        return automatic(partial(densify, m=self.n_columns), self.indices, values)
 
     def _precision(self) -> contextlib.AbstractContextManager[Any]:
         """Keeps float64 JAX arrays whole when `jax_enable_x64` is off."""

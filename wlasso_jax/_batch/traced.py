@@ -18,7 +18,7 @@ from wlasso_jax._designs import Dense, Design, Source, memory_budget
 from wlasso_jax._designs.genotypes import Packed
 from wlasso_jax._designs.sharded import Sharded
 from wlasso_jax._jax import standard_promotion
-from wlasso_jax._mesh import on_each_share, traced_mesh
+from wlasso_jax._mesh import on_each_share, taken_by_vmap, traced_mesh
 from wlasso_jax._solver.plan import Plan
 from wlasso_jax._solver.restate import prepare
 
@@ -130,4 +130,8 @@ def run_traced(
         result = run(design, jax.tree.map(lead, operands, batched[1]))
         return result, jax.tree.map(lambda _: True, result)
 
-    return run(*_without_derivative((design, jax.tree.map(jnp.asarray, operands))))
+    given = _without_derivative((design, jax.tree.map(jnp.asarray, operands)))
+    if (mesh := traced_mesh(given)) and taken_by_vmap(mesh):  # XLA then splits that axis itself.
+        with standard_promotion():
+            return whole_batch(*given, task, plan, budget)
+    return run(*given)
