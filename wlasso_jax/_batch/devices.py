@@ -1,6 +1,5 @@
 """An ordinary call on one device or on several, which may belong to several processes."""
 
-import hashlib
 import io
 import json
 import math
@@ -20,6 +19,7 @@ from wlasso_jax._batch.padding import in_common_shape, with_more_columns
 from wlasso_jax._batch.placement import replicate_axis, split_axes
 from wlasso_jax._batch.task import Task
 from wlasso_jax._designs import Source, free_memory, memory_budget
+from wlasso_jax._digest import digest
 from wlasso_jax._jax import einsum, ordinary
 from wlasso_jax._mesh import exchange, mesh_of, to_host, with_automatic_axes
 from wlasso_jax._progress import Report
@@ -39,10 +39,6 @@ def _arithmetic(device: Any) -> np.ndarray:
 
 def _agree(mesh: Mesh, shape: tuple[int, ...], operands: Operands, memory: int) -> int:
     """The memory that every process has. Each repeats the inner solve, and all must step alike."""
-
-    def digest(*arrays: Any) -> str:
-        return hashlib.sha256(b"".join(np.asarray(a).tobytes() for a in arrays)).hexdigest()
-
     own = digest(shape, *jax.tree.leaves(operands)), digest(_arithmetic(mesh.local_devices[0]))
     messages = exchange(
         mesh, dict.fromkeys(mesh.local_devices, json.dumps([*own, memory]).encode())

@@ -1,6 +1,5 @@
 """The certified part of a run, kept on disk so that the same command can go on from there."""
 
-import hashlib
 import json
 from dataclasses import replace
 from pathlib import Path
@@ -11,13 +10,6 @@ import numpy as np
 
 from wlasso_jax._files import replacing
 from wlasso_jax._result import Fit, load
-
-
-def digest(*arrays: Any) -> str:
-    total = hashlib.sha256()
-    for array in map(np.ascontiguousarray, arrays):
-        total.update(repr(array.shape).encode() + array.tobytes())
-    return total.hexdigest()
 
 
 def _extended(path: Fit | None, more: Fit) -> Fit:

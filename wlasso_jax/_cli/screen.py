@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from wlasso_jax._cli import cluster, outputs, pictures, scores
-from wlasso_jax._cli.checkpoint import Checkpoint, digest
+from wlasso_jax._cli.checkpoint import Checkpoint
 from wlasso_jax._cli.methods import Method, Outcome
 from wlasso_jax._cli.options import MODEL_OPTIONS, SOLVER_OPTIONS, Options, Tuning
 from wlasso_jax._cli.study import (
@@ -23,6 +23,7 @@ from wlasso_jax._cli.study import (
     open_genotypes,
     read_study,
 )
+from wlasso_jax._digest import digest
 from wlasso_jax._plink.phenotypes import Columns
 from wlasso_jax._result import Fit
 from wlasso_jax._status import Status

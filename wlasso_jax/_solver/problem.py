@@ -21,7 +21,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from wlasso_jax._designs import Design, Span
-from wlasso_jax._jax import einsum, positions, put, reciprocal, repeat, take
+from wlasso_jax._jax import einsum, positions, reciprocal, repeat, take
 from wlasso_jax._mesh import on_each_share
 from wlasso_jax._solver import logistic
 
@@ -127,10 +127,6 @@ class Problem:
     def mean_of(self, rows: Array) -> Array:
         """The weighted mean of rows (B, W, n), over unit^2."""
         return einsum("bwn,bn->bw", rows, (self.root_weight / self.unit[:, None]) ** 2)
-
-    def excluding(self, index: Array) -> "Problem":
-        """For a scan that leaves the columns index (B, k) to be checked by the caller."""
-        return replace(self, penalty=put(self.penalty, index, jnp.inf))
 
     def on_columns(self, pick: Callable[[Array, Any], Array]) -> "Problem":
         """The problem on some columns. `pick` is given each array (B, M), and its padding."""

@@ -3,6 +3,7 @@
 Checking many tuning values in one pass over X is the idea of BASIL (Qian et al., snpnet).
 """
 
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -236,7 +237,8 @@ def to_scan(path: Path, proposal: Proposal) -> Problem:
 
 @jax.jit
 def _without_nonzero(problem: Problem, index: Array, coef: Array) -> Problem:
-    return problem.excluding(jnp.where(coef.any(1), index, problem.penalty.shape[1]))
+    nonzero = jnp.where(coef.any(1), index, problem.penalty.shape[1])
+    return replace(problem, penalty=put(problem.penalty, nonzero, jnp.inf))
 
 
 @jax.jit
